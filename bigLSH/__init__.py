@@ -1,0 +1,32 @@
+"""Nearest neighbours for datasets larger than RAM, by locality-sensitive hashing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bigLSH.errors import Error
+
+if TYPE_CHECKING:
+    from bigLSH.index import Index, build, open, plan
+    from bigLSH.results import Result
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Index", "Result", "build", "open", "plan"]
+
+# Loaded on first use, so that `biglsh --help` does not wait for NumPy and numba.
+_HOMES = {
+    "Index": "index",
+    "build": "index",
+    "open": "index",
+    "plan": "index",
+    "Result": "results",
+}
+_INTEGRATIONS = ("dask", "sklearn")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _INTEGRATIONS:
+        return import_module(f"bigLSH.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bigLSH' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"bigLSH.{_HOMES[name]}"), name)
+    return globals()[name]

@@ -1,0 +1,74 @@
+"""How much memory and how many cores a job may use."""
+
+import math
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from numbers import Integral
+from pathlib import Path
+from typing import TypeVar
+
+from bigLSH.errors import InvalidInput
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+MB = 10**6
+DEFAULT_MEMORY = "1GB"
+_CPU_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes in 512_000_000, "512MB" or "1.5GiB"."""
+    found = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not found:
+        raise InvalidInput(f"memory={size!r} is not a size; write it like '512MB' or '2GB'")
+    power = " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def format_size(size: float) -> str:
+    power = min(4, int(math.log10(max(size, 1)) // 3))
+    return f"{size / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def thread_count(threads: int | None) -> int:
+    """The threads asked for, or the cores that affinity and container limits leave."""
+    if threads is not None:
+        if not isinstance(threads, Integral) or threads < 1:
+            raise InvalidInput(f"threads={threads!r} is not valid; give a whole number from 1")
+        return int(threads)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in _CPU_QUOTA_FILES:
+        try:
+            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
+        except OSError:
+            continue
+        if words[0].isdigit():
+            return max(1, min(cores or 1, math.ceil(int(words[0]) / int(words[1]))))
+    return cores or 1
+
+
+def map_ahead(
+    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
+) -> Iterator[Outcome]:
+    """`map` on threads, in order, with at most `threads` + 1 outcomes held at once.
+
+    The pool lives for one call, so no thread is left to cross a fork.
+    """
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Outcome]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
