@@ -4,6 +4,7 @@ Kernels are serial, release the GIL and cannot allocate: callers pass outputs an
 That frees them from reference counting, and makes their memory use plain to see.
 """
 
+import inspect
 import os
 import tempfile
 import zlib
@@ -75,16 +76,19 @@ def with_methods(cls: Class) -> Class:
     for name, member in vars(cls).items():
         if callable(member) and not name.startswith("_") and name not in _declared_methods:
             _declared_methods.add(name)
-            _declare_method(name)
+            _declare_method(name, member)
     return cls
 
 
-def _declare_method(name: str) -> None:
+def _declare_method(name: str, example: Callable[..., Any]) -> None:
     options = {**_OPTIONS, "forceinline": True}
 
-    @overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)
     def choose(self: Any, *arguments: Any) -> Any:
         return getattr(self.instance_class, name, None)
+
+    # Methods of one name take the same number of arguments in every class.
+    choose.__signature__ = inspect.signature(example)  # type: ignore[attr-defined]
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(choose)
 
 
 def on_first_compile(notify: Callable[[], None]) -> None:
