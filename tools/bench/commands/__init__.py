@@ -1,0 +1,1 @@
+"""One sub-command a file; each has `run(args, report)`."""

@@ -1,0 +1,91 @@
+"""Two shards on one-thread workers: building with one worker and with two, and batched queries."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+from distributed import Client, LocalCluster
+
+import bigLSH
+from bench import indexes
+from bench.dataset import Dataset
+from bench.report import Report
+from bench.sweep import K
+from bench.system import best_time, timed
+
+SHARDS = 2
+BATCH_QUERIES = 10_000
+
+
+@contextmanager
+def _cluster(workers: int) -> Iterator[Client]:
+    with (
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def _split(points: np.ndarray, folder: Path, name: str) -> list[Path]:
+    files = [folder / f"{name}-{shard}.npy" for shard in range(SHARDS)]
+    for file, part in zip(files, np.array_split(points, SHARDS), strict=True):
+        np.save(file, part)
+    return files
+
+
+def _build_seconds(data: Dataset, client: Client, files: list[Path], path: Path) -> float:
+    options = {"client": client, "shards": SHARDS, "metric": data.metric, "progress": False}
+    small = _split(data.base[: SHARDS * indexes.WARM_UP_ROWS], path.parent, "small")
+    bigLSH.dask.build(small, f"{path}-small", threads=1, **options)  # workers load their kernels
+    return timed(lambda: bigLSH.dask.build(files, path, threads=1, **options))[0]
+
+
+def _shards_under(folder: Path, stack: ExitStack) -> list[bigLSH.Index]:
+    try:
+        return [stack.enter_context(bigLSH.open(folder))]
+    except bigLSH.Error:
+        inner = (child for child in sorted(folder.iterdir()) if child.is_dir())
+        return [shard for child in inner for shard in _shards_under(child, stack)]
+
+
+def _direct_seconds(path: Path, queries: np.ndarray, recall: float) -> float:
+    """The same shards in this process, a thread each, with no merge to pay for."""
+    with ExitStack() as stack, ThreadPoolExecutor(SHARDS) as pool:
+        shards = _shards_under(path, stack)
+        if len(shards) != SHARDS:
+            raise SystemExit(f"expected {SHARDS} shards under {path}, found {len(shards)}")
+
+        def ask() -> list:
+            return list(pool.map(lambda s: s.search(queries, K, recall=recall, threads=1), shards))
+
+        ask()
+        return best_time(ask, budget=2)[0]
+
+
+def run(args: Namespace, report: Report) -> None:
+    data, rows = args.data, []
+    batches = [data.queries, np.resize(data.queries, (BATCH_QUERIES, data.dim))]
+    with indexes.scratch(args.work) as folder:
+        files = _split(data.base, folder, "part")
+        with _cluster(1) as client:
+            one = _build_seconds(data, client, files, folder / "one")
+        with _cluster(2) as client:
+            two = _build_seconds(data, client, files, folder / "two")
+            index = bigLSH.dask.open(folder / "two", client=client)
+            recall = data.recall(index.search(data.queries, K, recall=args.recall).ids, K)
+            for batch in batches:
+                seconds, _ = best_time(lambda: index.search(batch, K, recall=args.recall), budget=2)  # noqa: B023
+                direct = _direct_seconds(folder / "two", batch, args.recall)
+                rows.append(
+                    {"batch": len(batch), "Dask ms": seconds * 1e3, "direct ms": direct * 1e3}
+                )
+                loss = 100 * (1 - direct / seconds)
+                report.at_most(f"queries a second lost, batch of {len(batch):,}", loss, 25, "%")
+    report.table(f"Building {SHARDS} shards of {data.name}", [{"one worker s": one, "two s": two}])
+    report.table(f"Batched queries at measured recall {recall:.3f}", rows)
+    report.at_least("build speed: two workers / one", one / two, 1.5)

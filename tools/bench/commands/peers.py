@@ -1,0 +1,17 @@
+"""Build and tune the peers ahead of time, so that later sub-commands only measure."""
+
+from argparse import Namespace
+
+from bench import sweep
+from bench.peers import diskann, faiss_ivf, lance
+from bench.report import Report
+
+
+def run(args: Namespace, report: Report) -> None:
+    data, rows = args.data, []
+    for variants in (faiss_ivf.mapped, faiss_ivf.in_ram, lance.variants):
+        for rough in sweep.reaching(data, variants(data), args.recall)[:3]:
+            rows.append(sweep.measure(data, rough.variant, rough.value).row())
+    if args.diskann_python:
+        rows.append(diskann.fastest(data, args.diskann_python, args.recall))
+    report.table(f"Each peer's best settings on {data.name} at recall {args.recall}", rows)

@@ -1,0 +1,1 @@
+"""Other libraries, each with the settings that are swept to find its best."""

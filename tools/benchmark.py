@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Measure bigLSH against its targets and its peers. Needs Linux and the `bench` extra.
+
+DATA is a folder of base.npy and queries.npy. It may hold truth.npy (each query's 100
+smallest distances, ascending) and, for Jaccard, base.txt (one text a line).
+Peers' indexes, their tuning and exact answers are kept in --work between runs.
+"""
+
+import argparse
+import os
+import platform
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from bigLSH.resources import thread_count
+
+VECTOR_METRICS = ("euclidean", "cosine")
+OPTIONS: dict[str, dict[str, Any]] = {
+    "metric": {"choices": VECTOR_METRICS, "default": "euclidean", "help": "the distance"},
+    "queries": {"type": int, "default": 1000, "help": "how many queries to use"},
+    "recall": {"type": float, "default": 0.9, "help": "the recall to reach"},
+    "work": {"type": Path, "default": Path("bench-work"), "help": "a folder on a real disk"},
+    "json": {"type": Path, "help": "also save the figures in this file"},
+    "radius": {"type": float, "help": "r, in the metric's units"},
+    "c": {"type": float, "default": 5.0, "help": "rows beyond c * r are far"},
+    "guarantee": {"action": "store_true", "help": "use the proved family"},
+    "family": {"help": "a hash family other than the metric's own"},
+    "memory": {"default": "512MB", "help": "the build's cap"},
+    "threads": {"type": int, "default": thread_count(None), "help": "for every build compared"},
+    "diskann-python": {"type": Path, "help": "a Python that has diskannpy; adds DiskANN"},
+    "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
+    "adds": {"type": int, "default": 100, "help": "how many adds to make"},
+    "copies": {"type": int, "default": 56, "help": "how many copies, up to 64"},
+    "rows": {"type": int, "default": 10_000, "help": "how many rows to lift"},
+    "dim": {"type": int, "default": 20_000, "help": "the lifted width"},
+    "eps": {"type": float, "default": 0.2, "help": "the distortion allowed"},
+}
+SHARED = ("metric", "queries", "recall", "work", "json")
+
+# Each sub-command's summary and its own options, with what it changes in them.
+COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
+    "peers": ("build and tune the peers ahead of time", {"diskann-python": {}}),
+    "build": ("build time, memory and size", {"radius": {}, "memory": {}, "threads": {}}),
+    "guarantee": ("proved `search`, and `near` if given a radius, against a scan", {"radius": {}}),
+    "speed": ("warm and cold queries against the peers", {"diskann-python": {}}),
+    "curve": ("draw recall against queries a second", {"output": {}}),
+    "recall": ("asked against measured recall", {"guarantee": {}, "queries": {"default": 400}}),
+    "growth": ("costs on DATA against LARGER", {"guarantee": {}, "memory": {}, "threads": {}}),
+    "adds": ("small adds to DATA against LARGER", {"guarantee": {}, "adds": {}}),
+    "scale": (
+        "an index larger than RAM, from turned copies of SIFT rows",
+        {
+            "copies": {},
+            "guarantee": {},
+            "threads": {},
+            "memory": {"default": "1GB"},
+            "queries": {"default": 100},
+            "metric": {"choices": ("euclidean",)},
+        },
+    ),
+    "metric": (
+        "planted queries under one metric, against the fastest scan",
+        {
+            "metric": {"choices": (*VECTOR_METRICS, "manhattan", "hamming", "jaccard")},
+            "radius": {"required": True},
+            "queries": {"default": 500},
+            "family": {},
+        },
+    ),
+    "join": (
+        "all pairs within a radius, against datasketch, rensa or FAISS",
+        {
+            "metric": {"choices": ("jaccard", "cosine"), "default": "jaccard"},
+            "radius": {"required": True},
+            "recall": {"default": 0.95},
+        },
+    ),
+    "reduce": (
+        "very wide rows with and without dimension reduction",
+        {"guarantee": {}, "rows": {}, "dim": {}, "eps": {}, "queries": {"default": 200}},
+    ),
+    "filter": ("size and error rates of a NearFilter", {"radius": {"required": True}, "c": {}}),
+    "startup": ("the time of a one-query command", {"guarantee": {}}),
+    "dask": ("two workers against one, and against direct queries", {}),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, own) in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        )
+        command.add_argument("data", type=Path, metavar="DATA")
+        if "LARGER" in summary:
+            command.add_argument("larger", type=Path, metavar="LARGER")
+        for option, changes in ({option: {} for option in SHARED} | own).items():
+            command.add_argument(f"--{option}", **OPTIONS[option] | changes)
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments()
+    # These pin BLAS to older instructions, which would slow the peers. NumPy reads them on import.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    from bench.dataset import Dataset
+    from bench.report import Report
+
+    run = vars(args) | {"platform": platform.platform(), "cores": thread_count(None)}
+    for name in {"data", "larger"} & set(run):
+        try:
+            setattr(args, name, Dataset(run[name], args.metric, args.work, args.queries))
+        except OSError as error:
+            sys.exit(f"{error.filename}: {error.strerror}")
+    report = Report()
+    import_module(f"bench.commands.{args.command}").run(args, report)
+    report.finish(args.json, run)
+
+
+if __name__ == "__main__":
+    main()
