@@ -1,0 +1,135 @@
+"""Exact distances from a query to a stored row. Vectors are compared in float64."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bigLSH.kernels.compiler import kernel, step, summing, with_methods
+from bigLSH.kernels.machine import load8, load64, pointer, popcount
+from bigLSH.kernels.rows import Rows, widen
+
+
+class Distance(Protocol):
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        """`query` is the address of float64 values, packed bits or a sorted set."""
+
+
+@summing
+def _euclidean(values: Any, query: Any, dim: int) -> float:
+    squares = 0.0
+    for i in range(dim):
+        difference = widen(values[i]) - query[i]
+        squares += difference * difference
+    return math.sqrt(squares)
+
+
+@summing
+def _manhattan(values: Any, query: Any, dim: int) -> float:
+    total = 0.0
+    for i in range(dim):
+        total += abs(widen(values[i]) - query[i])
+    return total
+
+
+@summing
+def _products(values: Any, query: Any, dim: int) -> tuple[float, float, float]:
+    # One loop sums all three in one order, so a row is exactly 0 from itself.
+    both = row_only = query_only = 0.0
+    for i in range(dim):
+        value = widen(values[i])
+        both += value * query[i]
+        row_only += value * value
+        query_only += query[i] * query[i]
+    return both, row_only, query_only
+
+
+@step
+def _shared_values(left: Any, left_count: int, right: Any, right_count: int) -> int:
+    i = j = shared = 0
+    while i < left_count and j < right_count:
+        a, b = left[i], right[j]
+        shared += a == b
+        i += a <= b
+        j += b <= a
+    return shared
+
+
+@with_methods
+class Euclidean(NamedTuple):
+    dim: int
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        return points.visit(row, self, pointer(query, np.float64))
+
+    def on_values(self, values: Any, argument: Any) -> float:
+        return _euclidean(values, argument, self.dim)
+
+
+@with_methods
+class Manhattan(NamedTuple):
+    dim: int
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        return points.visit(row, self, pointer(query, np.float64))
+
+    def on_values(self, values: Any, argument: Any) -> float:
+        return _manhattan(values, argument, self.dim)
+
+
+@with_methods
+class Cosine(NamedTuple):
+    """1 - cos. A zero vector is 0 from another zero vector, and 1 from all else."""
+
+    dim: int
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        return points.visit(row, self, pointer(query, np.float64))
+
+    def on_values(self, values: Any, argument: Any) -> float:
+        both, row_only, query_only = _products(values, argument, self.dim)
+        if row_only == 0 or query_only == 0:
+            return 0.0 if row_only == query_only else 1.0
+        norms = math.sqrt(row_only * query_only)
+        if norms < 1e-150:  # the product underflowed
+            norms = row_only * math.sqrt(query_only / row_only)
+        return min(2.0, max(0.0, 1.0 - both / norms))
+
+
+@with_methods
+class Hamming(NamedTuple):
+    dim: int
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        address = points.address(row)
+        differing = at = 0
+        while at + 8 <= query_bytes:
+            differing += popcount(load64(query + at) ^ load64(address + at))
+            at += 8
+        while at < query_bytes:
+            differing += popcount(load8(query + at) ^ load8(address + at))
+            at += 1
+        return float(differing)
+
+
+@with_methods
+class Jaccard(NamedTuple):
+    """1 - J. The empty set is 0 from itself, and 1 from all else."""
+
+    dim: int
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        left, right = query_bytes >> 3, points.length(row) >> 3
+        values = pointer(points.address(row), np.int64)
+        shared = _shared_values(pointer(query, np.int64), left, values, right)
+        union = left + right - shared
+        # One division, so that 1/5 is exactly the 0.2 that users write.
+        return (union - shared) / union if union else 0.0
+
+
+@kernel
+def all_distances(metric: Distance, queries: Rows, points: Rows, out: np.ndarray) -> None:
+    """out[i, j] is the distance from query i to point j."""
+    for row in range(out.shape[1]):
+        for i in range(out.shape[0]):
+            out[i, row] = metric.between(queries.address(i), queries.length(i), points, row)

@@ -1,0 +1,123 @@
+"""Append-only columns, as uncompressed zarr v3 arrays whose chunks are written by offset."""
+
+import json
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigLSH.store import disk
+from bigLSH.store.manifest import Column
+from bigLSH.store.mapping import map_files
+
+_PAGE = 16384  # chunks are whole pages on x86 and ARM, so they map side by side
+_SMALLEST_CHUNK, _USUAL_LARGEST_CHUNK = 64 << 10, 64 << 20
+_USUAL_CHUNKS = 64
+MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
+
+
+def chunk_rows_for(row_bytes: int, expected_rows: int) -> int:
+    total = row_bytes * expected_rows
+    size = min(total // _USUAL_CHUNKS, _USUAL_LARGEST_CHUNK)
+    size = max(size, _SMALLEST_CHUNK, 4 * total // MOST_CHUNKS)
+    return whole_pages(row_bytes, size // row_bytes)
+
+
+def whole_pages(row_bytes: int, rows: int) -> int:
+    """About `rows`, such that they fill whole pages."""
+    unit = _PAGE // math.gcd(row_bytes, _PAGE)
+    return max(1, rows // unit) * unit
+
+
+def chunk_path(folder: Path, column: Column, chunk: int) -> Path:
+    # Dots, not slashes, in chunk keys: one folder to sync, not one for each chunk.
+    return folder / column.name / f"c.{chunk}{'.0' * len(column.row_shape)}"
+
+
+def _spans(column: Column, start: int, stop: int) -> Iterator[tuple[int, int, slice]]:
+    """(chunk, offset in it, the bytes of rows [start, stop) that lie there)."""
+    first, last, size = start * column.row_bytes, stop * column.row_bytes, column.chunk_bytes
+    for chunk in range(first // size, -(-last // size) if last > first else 0):
+        low, high = max(first, chunk * size), min(last, (chunk + 1) * size)
+        yield chunk, low - chunk * size, slice(low - first, high - first)
+
+
+def _checked_path(folder: Path, column: Column, chunk: int) -> Path:
+    path = chunk_path(folder, column, chunk)
+    disk.check_size(path, column.chunk_bytes, folder / column.name)
+    return path
+
+
+def append(folder: Path, column: Column, rows: np.ndarray, unsynced: set[Path]) -> Column:
+    data = disk.as_bytes(rows.astype(column.dtype, copy=False))
+    for chunk, offset, part in _spans(column, column.rows, column.rows + len(rows)):
+        # Resizing a chunk that lost its end would turn stored rows into zeros.
+        path = (_checked_path if offset else chunk_path)(folder, column, chunk)
+        disk.write(path, data[part], offset, column.chunk_bytes)
+        unsynced.update([path] if offset else [path, path.parent])
+    checksum = zlib.crc32(data, column.checksum)
+    return replace(column, rows=column.rows + len(rows), checksum=checksum)
+
+
+def read(folder: Path, column: Column, start: int, stop: int) -> np.ndarray:
+    rows = np.empty((stop - start, *column.row_shape), column.dtype)
+    data = disk.as_bytes(rows)
+    for chunk, offset, part in _spans(column, start, stop):
+        disk.read_into(_checked_path(folder, column, chunk), data[part], offset)
+    return rows
+
+
+def map_column(folder: Path, column: Column) -> np.ndarray:
+    """Every row of the column's chunks: more than exist, so that the map outlives appends."""
+    paths = [_checked_path(folder, column, chunk) for chunk in range(column.chunks)]
+    mapped = map_files(paths, column.chunk_bytes).view(column.dtype)
+    return mapped.reshape(column.chunks * column.chunk_rows, *column.row_shape)
+
+
+def files(folder: Path, column: Column) -> Iterator[tuple[Path, int]]:
+    """Each chunk, with the bytes of it that hold rows."""
+    for chunk, _, part in _spans(column, 0, column.rows):
+        yield _checked_path(folder, column, chunk), part.stop - part.start
+
+
+def metadata(column: Column) -> dict[str, Any]:
+    grid = {"chunk_shape": [column.chunk_rows, *column.row_shape]}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [column.rows, *column.row_shape],
+        "data_type": column.dtype,
+        "chunk_grid": {"name": "regular", "configuration": grid},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": 0,
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+    }
+
+
+def publish(folder: Path, column: Column) -> None:
+    """Bring zarr.json up to date for other programs. bigLSH itself goes by the manifest."""
+    path, wanted = folder / column.name / "zarr.json", json.dumps(metadata(column)).encode()
+    if not path.exists() or path.read_bytes() != wanted:
+        disk.replace_file(path, wanted)
+
+
+def drop_uncommitted(folder: Path, column: Column) -> None:
+    chunk = column.chunks
+    while chunk_path(folder, column, chunk).exists():
+        chunk += 1
+    for extra in reversed(range(column.chunks, chunk)):
+        disk.remove(chunk_path(folder, column, extra))
+
+
+def as_zarr(folder: Path, column: Column) -> Any:
+    import zarr
+    from zarr.storage import LocalStore, StorePath
+
+    for chunk in range(column.chunks):  # zarr would read a missing chunk as zeros
+        _checked_path(folder, column, chunk)
+    store = StorePath(LocalStore(folder / column.name, read_only=True))
+    return zarr.Array(zarr.AsyncArray(metadata(column), store))

@@ -1,0 +1,144 @@
+"""Every write, sync, rename and removal in an index, so that a test can fail each in turn."""
+
+import errno
+import fcntl
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bigLSH.errors import Damaged, Error, ReadOnly, StorageError
+from bigLSH.resources import format_size
+
+SYNC_BYTES = 256 << 20  # long writes sync this often, so that no one sync holds up an interrupt
+_READ_BYTES = 4 << 20
+
+
+@contextmanager
+def _descriptor(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def as_bytes(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def write(path: Path, data: bytes | memoryview, offset: int = 0, size: int | None = None) -> None:
+    """Write into a file, made if need be, and give it `size` bytes if that is set."""
+    with _descriptor(path, os.O_WRONLY | os.O_CREAT) as descriptor:
+        if size is not None and os.fstat(descriptor).st_size != size:
+            os.ftruncate(descriptor, size)
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(descriptor, rest, offset)
+            rest, offset = rest[written:], offset + written
+
+
+def sync(path: Path) -> None:
+    """Make a file's contents, or a folder's names, survive a power cut."""
+    with _descriptor(path, os.O_RDONLY) as descriptor:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+
+
+def rename(source: Path, target: Path) -> None:
+    os.replace(source, target)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Atomically and durably."""
+    temporary = path.with_name(path.name + ".tmp")
+    write(temporary, data, size=len(data))
+    sync(temporary)
+    rename(temporary, path)
+    sync(path.parent)
+
+
+def damaged(path: Path, fault: str) -> Damaged:
+    if path.name.startswith(("points-", "offsets-", "ids-", "id_offsets-", "deleted-")):
+        return Damaged(f"{path} {fault}; restore the index from a backup, or build it again")
+    return Damaged(f"{path} {fault}; `biglsh compact` rebuilds it from the stored points")
+
+
+def check_size(path: Path, size: int, part: Path) -> None:
+    """`part` is the file or folder of the index that `path` belongs to."""
+    name = f"({path.relative_to(part)}) " if path != part else ""
+    try:
+        found = path.stat().st_size
+    except FileNotFoundError:
+        raise damaged(part, f"{name}is missing") from None
+    if found != size:
+        raise damaged(part, f"{name}has {found} bytes, not {size}")
+
+
+def read_into(path: Path, out: memoryview, offset: int = 0) -> None:
+    with path.open("rb") as file:
+        file.seek(offset)
+        if file.readinto(out) != len(out):
+            raise Damaged(f"{path} is cut short; restore the index from a backup")
+
+
+def pieces(path: Path, size: int) -> Iterator[bytes]:
+    """The first `size` bytes of a file."""
+    with path.open("rb") as file:
+        for start in range(0, size, _READ_BYTES):
+            yield file.read(min(_READ_BYTES, size - start))
+
+
+def checksum(path: Path, size: int, running: int = 0) -> int:
+    for piece in pieces(path, size):
+        running = zlib.crc32(piece, running)
+    return running
+
+
+def require_space(needs: dict[Path, int], remedy: str) -> None:
+    """Refuse unless each folder's disk has the bytes needed, shared disks counted once."""
+    by_device: dict[int, tuple[Path, int]] = {}
+    for folder, size in needs.items():
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        first, total = by_device.get(existing.stat().st_dev, (existing, 0))
+        by_device[existing.stat().st_dev] = first, total + size
+    for folder, size in by_device.values():
+        free = shutil.disk_usage(folder).free
+        if size > free:
+            raise StorageError(
+                f"this needs {format_size(size)} more on the disk of {folder}, "
+                f"which has {format_size(free)} free; {remedy}"
+            )
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turn the system's refusals into errors that say what to do."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        cause = f"{error.filename or folder}: {error.strerror or error}"
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise ReadOnly(f"{cause}; check the folder's permissions") from error
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free some space" if full else "check the path and the disk"
+        raise StorageError(f"{cause}; {remedy} and try again") from error

@@ -1,0 +1,54 @@
+"""The writer's lock. The system releases it when its process ends, however it ends."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bigLSH.errors import Locked
+from bigLSH.store.manifest import LOCK
+
+_POLL_SECONDS = 0.005
+_held: set[int] = set()
+
+
+def _forget_in_child() -> None:
+    """A child that kept the descriptor would hold the lock after its parent died."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+
+
+@contextmanager
+def writer_lock(folder: Path, timeout: float) -> Iterator[None]:
+    descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    _held.add(descriptor)
+    try:
+        deadline = time.monotonic() + timeout
+        while not _try_lock(descriptor):
+            if time.monotonic() >= deadline:
+                raise Locked(
+                    f"another writer still holds {folder} after {timeout:g} s; "
+                    "wait for it, or raise lock_timeout (--lock-timeout)"
+                )
+            time.sleep(_POLL_SECONDS)
+        if os.fstat(descriptor).st_nlink == 0:
+            raise Locked(f"{folder} was removed by the writer that held it; try again")
+        yield
+    finally:
+        if descriptor in _held:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            _held.remove(descriptor)
+            os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

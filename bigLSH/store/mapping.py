@@ -1,0 +1,54 @@
+"""Files mapped side by side as one array, holding no descriptors."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+_MAP_FIXED = 0x10
+_HUGE_PAGE = 2 << 20
+_ADVICE_BYTES = 128 << 10  # the system may ignore what a single call asks beyond this
+_FAILED = ctypes.c_void_p(-1).value
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
+    placed = _libc.mmap(address, size, mmap.PROT_READ, flags, descriptor, 0)
+    if placed == _FAILED:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return placed
+
+
+def map_files(paths: Sequence[Path], size: int) -> np.ndarray:
+    """The bytes of files of `size` each, readable a page past their end, until collected.
+
+    The array claims to be writable, so that kernels see one array type. Never write to it.
+    """
+    reserved = len(paths) * size + 2 * _HUGE_PAGE
+    region = _map(None, reserved, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    start = region + -region % _HUGE_PAGE
+    owner = (ctypes.c_uint8 * 1).from_address(start)
+    weakref.finalize(owner, _libc.munmap, region, reserved).atexit = False
+    for index, path in enumerate(paths):
+        with path.open("rb", buffering=0) as file:
+            _map(start + index * size, size, mmap.MAP_SHARED | _MAP_FIXED, file.fileno())
+    _libc.madvise(start, len(paths) * size, mmap.MADV_RANDOM)
+    # A ctypes array type of each size would stay in ctypes' cache; strides need none.
+    return np.lib.stride_tricks.as_strided(np.frombuffer(owner, np.uint8), (len(paths) * size,), (1,))
+
+
+def read_ahead(part: np.ndarray) -> None:
+    """Start reading a contiguous slice of a mapped array."""
+    start = part.ctypes.data & -mmap.PAGESIZE
+    stop = part.ctypes.data + part.nbytes
+    for address in range(start, stop, _ADVICE_BYTES):
+        _libc.madvise(address, min(_ADVICE_BYTES, stop - address), mmap.MADV_WILLNEED)

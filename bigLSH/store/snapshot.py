@@ -1,0 +1,110 @@
+"""Reading one commit. Its files are mapped once, and stay readable after a writer removes them."""
+
+import os
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bigLSH.errors import NotFound
+from bigLSH.sets import Points, Sets
+from bigLSH.store import blobs, columns, disk, segments
+from bigLSH.store.manifest import LOCK, MANIFEST, Blob, Manifest, Segment, decode
+
+
+class Commit:
+    """The manifest as it is now, and a cheap way to learn that it was replaced."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = str(folder / MANIFEST)
+        try:
+            descriptor = os.open(self._path, os.O_RDONLY)
+        except (FileNotFoundError, NotADirectoryError):
+            if (folder / LOCK).exists():
+                raise NotFound(
+                    f"{folder} has no {MANIFEST}: its build has not finished; "
+                    "wait for it, or run the build again"
+                ) from None
+            raise NotFound(f"there is no index at {folder}; check the path, or build one") from None
+        # While the file is open, no later manifest can have its inode number.
+        weakref.finalize(self, os.close, descriptor)
+        status = os.fstat(descriptor)
+        self._inode = status.st_ino
+        self.manifest = decode(os.read(descriptor, status.st_size), folder / MANIFEST)[0]
+
+    def is_current(self) -> bool:
+        try:
+            return os.stat(self._path).st_ino == self._inode
+        except OSError:  # the folder was moved or removed: what is mapped still answers
+            return True
+
+
+class Snapshot:
+    """The arrays behind a manifest. `earlier` lends those that have not changed."""
+
+    def __init__(self, folder: Path, manifest: Manifest, earlier: "Snapshot | None" = None) -> None:
+        self.folder, self.manifest = folder, manifest
+        self._lent = earlier._loaded if earlier else {}
+        self._loaded: dict[Hashable, np.ndarray] = {}
+
+    def _once(self, key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
+        if key not in self._loaded:
+            with disk.explained(self.folder):
+                self._loaded.setdefault(key, self._lent[key] if key in self._lent else load())
+        return self._loaded[key]
+
+    def return_loans(self) -> None:
+        self._lent = {}
+
+    def column(self, role: str) -> np.ndarray:
+        column = self.manifest.columns[role]
+        first = columns.chunk_path(self.folder, column, 0)
+        # Names repeat only if the folder is deleted and built again, and then inodes differ.
+        key = (column.name, column.chunks, first.stat().st_ino if first.exists() else None)
+        return self._once(key, lambda: columns.map_column(self.folder, column))[: column.rows]
+
+    def segments(self, listed: list[Segment]) -> np.ndarray:
+        """A row for each, as `segments.describe` gives it; valid while this snapshot lives."""
+        rows = [segments.describe(segment, self._segment(segment)) for segment in listed]
+        return np.array(rows, np.int64) if rows else np.zeros((0, 4), np.int64)
+
+    def _segment(self, segment: Segment) -> np.ndarray:
+        key = (segment.name, segment.checksum)
+        return self._once(key, lambda: segments.map_segment(self.folder, segment))
+
+    def model(self) -> dict[str, np.ndarray]:
+        def load(blob: Blob) -> np.ndarray:
+            return self._once(blob, lambda: blobs.load(self.folder, blob))
+
+        return {role: load(blob) for role, blob in self.manifest.model.items()}
+
+    def points(self) -> Points:
+        if "offsets" in self.manifest.columns:
+            return Sets(self.column("points"), self.column("offsets"))
+        return self.column("points")
+
+
+def read_points(folder: Path, manifest: Manifest, start: int, stop: int) -> Points:
+    """A run of rows by plain reads, which leave nothing mapped."""
+    if "offsets" not in manifest.columns:
+        return columns.read(folder, manifest.columns["points"], start, stop)
+    offsets = columns.read(folder, manifest.columns["offsets"], start, stop + 1)
+    values = columns.read(folder, manifest.columns["points"], int(offsets[0]), int(offsets[-1]))
+    return Sets(values, offsets - offsets[0])
+
+
+def row_ranges(
+    folder: Path, manifest: Manifest, rows: range, size: int, more: int = 0
+) -> Iterator[range]:
+    """Split rows into ranges of about `size` bytes, counting `more` bytes for each row."""
+    start, ragged = rows.start, "offsets" in manifest.columns
+    row_bytes = manifest.columns["points"].row_bytes + more if rows else 1
+    while start < rows.stop:
+        stop = min(rows.stop, start + max(1, size // row_bytes))
+        if ragged:
+            offsets = columns.read(folder, manifest.columns["offsets"], start, stop + 1)
+            sizes = 8 * (offsets[1:] - offsets[0]) + row_bytes * np.arange(1, len(offsets))
+            stop = start + max(1, int(np.searchsorted(sizes, size, "right")))
+        yield range(start, stop)
+        start = stop
