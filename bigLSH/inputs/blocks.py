@@ -1,0 +1,100 @@
+"""Validated rows, and cutting and joining them to the size asked for."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from bigLSH.sets import Points, Sets
+
+_BLOCK_BYTES = 1000  # the Python objects around a block, however few its rows
+
+
+@dataclass
+class Block:
+    points: Points
+    ids: np.ndarray | None  # int64, or objects that are all str
+    positions: np.ndarray  # input row numbers across the whole source
+    locate: Callable[[int], str]  # a place in the block -> "file.csv, row 17"
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Block":
+        places: Any = range(len(self))[rows] if isinstance(rows, slice) else rows
+        locate = self.locate
+        return Block(
+            self.points[rows],
+            None if self.ids is None else self.ids[rows],
+            self.positions[rows],
+            lambda place: locate(int(places[place])),
+        )
+
+
+def join_points(batches: Sequence[Any]) -> Points:
+    if len(batches) == 1:
+        return batches[0]
+    if not isinstance(batches[0], Sets):
+        return np.concatenate(batches)
+    sizes = np.concatenate([[0], *(np.diff(sets.offsets) for sets in batches)])
+    return Sets(np.concatenate([sets.values for sets in batches]), np.cumsum(sizes))
+
+
+def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
+    """The same rows in blocks of at most `max_bytes`, or of one row that is larger."""
+    waiting: list[Block] = []
+    held = 0
+    for whole in blocks:
+        for block in _cut(whole, max_bytes):
+            size = block.points.nbytes + block.positions.nbytes + _BLOCK_BYTES
+            if waiting and held + size > max_bytes:
+                yield _drain(waiting)
+                held = 0
+            waiting.append(block)
+            held += size
+            if held > max_bytes // 2:
+                yield _drain(waiting)
+                held = 0
+    if waiting:
+        yield _drain(waiting)
+
+
+def _cut(block: Block, max_bytes: int) -> Iterator[Block]:
+    points, rows = block.points, len(block)
+    if points.nbytes <= max_bytes:
+        yield block
+        return
+    if isinstance(points, Sets):
+        ends = 8 * (points.offsets + np.arange(rows + 1))
+    else:
+        ends = np.arange(rows + 1) * (points.nbytes // rows)
+    start = 0
+    while start < rows:
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + max_bytes, "right")) - 1)
+        yield block[start:stop]
+        start = stop
+
+
+def _drain(blocks: list[Block]) -> Block:
+    """Join the blocks and empty the list, so that their rows are not held twice."""
+    if len(blocks) == 1:
+        return blocks.pop()
+    starts = [0, *accumulate(map(len, blocks))]
+    locators = [block.locate for block in blocks]
+
+    def locate(place: int) -> str:
+        which = bisect_right(starts, place) - 1
+        return locators[which](place - starts[which])
+
+    ids = [block.ids for block in blocks if block.ids is not None]
+    joined = Block(
+        join_points([block.points for block in blocks]),
+        np.concatenate(ids) if ids else None,
+        np.concatenate([block.positions for block in blocks]),
+        locate,
+    )
+    blocks.clear()
+    return joined

@@ -1,0 +1,220 @@
+"""What the first rows of a CSV tell: its delimiter, header, decimal mark and kinds of column."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bigLSH.errors import InvalidInput
+from bigLSH.inputs.columns import Column, Kind
+from bigLSH.inputs.formats.cells import is_list, is_number, is_truth_value
+from bigLSH.inputs.limits import MAX_DIM, check_size
+from bigLSH.inputs.parts import shown
+from bigLSH.inputs.reading import Reading, flag
+
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_INTEGER = re.compile(r"[+-]?\d+")
+_PADDED = re.compile(r"0\d+")
+# Also "1,5", "$3" and "5%": such a column is refused by value, never passed over as text.
+_NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?\W{0,3}")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+_CERTAIN_COUNT = 4  # columns named 0, 1, 2, 3 above fractions are no coincidence
+_EXTRA_COLUMNS = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: list[Column]
+    first_line: int  # of the data
+    repeatable_header: list[str] | None
+    decimal_comma: bool
+    spaced: bool  # written as "a, b, c"
+
+    def fits(self, cells: list[str]) -> bool:
+        width = len(self.columns)
+        return len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip())
+
+    def numbers(self, cells: Sequence[str]) -> Sequence[str]:
+        return [cell.translate(_SWAP_MARKS) for cell in cells] if self.decimal_comma else cells
+
+    def id(self, cell: str) -> str:
+        return cell.strip(" ") if self.spaced else cell
+
+
+def find_delimiter(lines: list[str], reading: Reading) -> str:
+    """The first candidate that splits most lines. A comma comes late: it may be a decimal mark."""
+    if hint := re.fullmatch(r'sep=([^"\r\n])\s*', lines[0], re.IGNORECASE):
+        return hint[1]
+    usual = "\t" if reading.format == "tsv" else ","
+    is_text = reading.kind == "sets"
+    if is_text and (usual in lines[0] or reading.format == "tsv"):
+        return usual
+    # Free text holds any punctuation, so there only the header is evidence.
+    text = "".join(lines[:1] if is_text else lines)
+    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]', "_", text).splitlines()
+    for candidate in "\t;,|" if is_text else "\t;,| ":
+        if candidate == reading.decimal:
+            continue
+        if 2 * sum(candidate in line.strip(" ") for line in bare) > len(bare):
+            return candidate
+        if candidate in bare[-1].strip(" ") and _splits_evenly(lines[-3:], candidate):
+            return candidate
+    return ";" if reading.decimal == "," else usual
+
+
+def _splits_evenly(lines: list[str], delimiter: str) -> bool:
+    """For a short table under long titles."""
+    widths = [len(next(csv.reader([line], delimiter=delimiter))) for line in lines[-2:]]
+    return len(lines) > 1 and len(set(widths)) == 1
+
+
+def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) -> Layout | None:
+    """None if there is no row of data."""
+    sample = _without_titles(sample, reading)
+    if not sample:
+        return None
+    first = sample[0][1]
+    if len(first) > MAX_DIM + _EXTRA_COLUMNS:
+        check_size(name, None, len(first))
+    width = _width(sample)
+    later = [cells[:width] for _, cells in sample[1:] if len(cells) >= width]
+    if len(first) == width - 1 and not any(map(_is_value, first)):
+        first = ["", *first]  # R gives its row names no heading
+    top = (first + [""] * width)[:width]
+    has_header = _has_header(top, later, reading, name)
+    if has_header and len(sample) == 1:
+        return None
+    body = later if has_header or len(first) < width else [top, *later]
+    by_column = [[row[place].strip() for row in body] for place in range(width)]
+    kinds = [_kind(cells) for cells in by_column]
+    names = [cell.strip() for cell in top] if has_header else [str(n + 1) for n in range(width)]
+    names[0] = names[0].removeprefix("#").strip() or ("id" if names[0] == "#" else "")
+    counting = "number" in kinds and kinds[0] == "integer" and len(body) > 2
+    columns = [
+        Column(label, kind, place == 0 and counting and _counts(by_column[0]))
+        for place, (label, kind) in enumerate(zip(names, kinds, strict=True))
+    ]
+    numeric = [cells for cells, kind in zip(by_column, kinds, strict=True) if kind == "number"]
+    return Layout(
+        columns,
+        first_line=sample[has_header][0],
+        repeatable_header=first if has_header and width > 1 and not _is_value(top[-1]) else None,
+        decimal_comma=_has_decimal_comma(numeric, reading, name),
+        spaced=width > 1 and all(cell[:1] == " " for row in body for cell in row[1:]),
+    )
+
+
+def _filled(cells: list[str]) -> int:
+    """How many cells there are, up to the last one that is not blank."""
+    return next((len(cells) - n for n, cell in enumerate(reversed(cells)) if cell.strip()), 0)
+
+
+def _width(sample: list[Row]) -> int:
+    usual = Counter(len(cells) for _, cells in sample[1:] or sample).most_common(1)[0][0]
+    first = sample[0][1]
+    if len(sample) == 2 and any(map(_is_value, first)):
+        usual = len(first)
+    return min(usual, max(_filled(cells) for _, cells in sample))
+
+
+def _without_titles(sample: list[Row], reading: Reading) -> list[Row]:
+    """Drop comments and titles above the table: rows of words that are narrower than it."""
+    if reading.kind == "sets" or not sample:
+        return sample
+    width = _width(sample)
+    for place, (_, cells) in enumerate(sample[:-1]):
+        comment = cells[0].startswith("#") and (
+            len(cells) != width or not any(map(_is_value, sample[place + 1][1]))
+        )
+        title = _filled(cells) == 1 < width and not _is_value(cells[0])
+        bare_id = len(cells) == width and place == 0 and any(map(_is_value, sample[1][1]))
+        if not comment and (not title or bare_id):
+            return sample[place:]
+    return sample[-1:]
+
+
+def _is_value(cell: str) -> bool:
+    cell = cell.strip()
+    return (
+        is_number(cell)
+        or is_list(cell)
+        or is_truth_value(cell)
+        or bool(_NUMBER_LIKE.fullmatch(cell))
+    )
+
+
+def _kind(cells: list[str]) -> Kind:
+    present = [cell for cell in cells if cell.lower() not in _MISSING]
+    if present and 2 * sum(map(is_list, present)) > len(present):
+        return "tokens" if any(quote in present[0] for quote in "'\"") else "list"
+    values = [cell for cell in present if _is_value(cell) and not _PADDED.fullmatch(cell)]
+    if 2 * len(values) < len(present):
+        return "text"
+    return "integer" if values and all(map(_INTEGER.fullmatch, values)) else "number"
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    """Whether the cells are consecutive integers."""
+    cells = [cell.strip() for cell in cells]
+    if not cells or not cells[0].isdecimal() or len(cells[0]) > 18:
+        return False
+    return cells == [str(int(cells[0]) + step) for step in range(len(cells))]
+
+
+def _has_header(top: list[str], later: list[list[str]], reading: Reading, name: str) -> bool:
+    if reading.header:
+        return reading.header == "yes"
+    names = {cell.strip().lower() for cell in top}
+    given = [option.lower() for option in (reading.column, reading.id_column) if option]
+    if names & {"id", "_id", *(option for option in given if not option.isdigit())} - {"none"}:
+        return True
+    kinds = [_kind([row[place].strip() for row in later or [top]]) for place in range(len(top))]
+    telling = [cell for cell, kind in zip(top, kinds, strict=True) if kind != "text"]
+    words = [c for c in telling if not _is_value(c) and c.strip().lower() not in _MISSING]
+    numbers = [cell for cell in telling if _is_value(cell)]
+    if reading.kind == "sets" and not telling and not names & {"text"}:
+        raise _header_doubt(name, top)
+    if not numbers:
+        return bool(words) or not telling or (not later and not top[0].strip())
+    if not _counts(numbers) or (len(numbers) == 1 and top[0].strip()):
+        if words and len(words) >= len(numbers) and all(map(_INTEGER.fullmatch, numbers)):
+            raise _header_doubt(name, top)
+        return False
+    # pandas names columns 0, 1, 2, and its index column nothing.
+    if words or not top[0].strip():
+        return True
+    cells = [cell for row in later for cell in row[-len(numbers) :]]
+    fractions = bool(cells) and not any(_INTEGER.fullmatch(cell.strip()) for cell in cells)
+    from_zero = numbers[0].strip() == "0"
+    if from_zero and fractions and len(numbers) >= _CERTAIN_COUNT:
+        return True
+    if later and (from_zero or (fractions and len(numbers) >= _CERTAIN_COUNT)):
+        raise _header_doubt(name, top)
+    return False
+
+
+def _header_doubt(name: str, top: list[str]) -> InvalidInput:
+    return InvalidInput(
+        f"{name}: the first row, {shown(','.join(top))}, could be column names or data; "
+        f"give {flag('header')} yes or no"
+    )
+
+
+def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) -> bool:
+    if reading.decimal or reading.kind == "sets":
+        return reading.decimal == ","
+    cells = [cell for column in numeric for cell in column]
+    commas = [cell for cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
+    if not commas or any("." in cell for cell in cells):
+        return False
+    if all(map(_THOUSANDS.fullmatch, commas)):
+        raise InvalidInput(
+            f"{name}: the comma in {shown(commas[0])} could mark decimals or thousands; "
+            f"give {flag('decimal')} ',' or save the numbers without thousands marks"
+        )
+    return True

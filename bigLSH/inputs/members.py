@@ -1,0 +1,125 @@
+"""Making `Sets` from collections, matrices and texts. Unusable rows are noted in `faults`."""
+
+from collections.abc import Set
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.inputs.blocks import join_points
+from bigLSH.inputs.hashing import hash_shingles, hash_strings
+from bigLSH.inputs.limits import MAX_LINE
+from bigLSH.inputs.numbers import is_sequence
+from bigLSH.inputs.parts import Faults, batched, shown
+from bigLSH.inputs.reading import flag, parse_shingle
+from bigLSH.sets import Sets
+
+NEEDS_SHINGLE = f"text becomes a set only with {flag('shingle')}, such as 5 or words:1"
+_BATCH_BYTES = 1_000_000  # stays in cache
+
+
+def as_sets(values: Any, shingle: int | str | None, faults: Faults, name: str) -> Sets:
+    if isinstance(values, Sets):
+        return values
+    if shingle is not None:
+        return _from_texts(values, shingle, faults)
+    if isinstance(values, np.ndarray):
+        return _from_matrix(values, name)
+    return _from_collections(values, faults, name)
+
+
+def is_collection(row: Any) -> bool:
+    return isinstance(row, Set) or is_sequence(row)
+
+
+def sorted_sets(values: np.ndarray, counts: np.ndarray) -> Sets:
+    """Sets from consecutive runs of `values`, which is sorted in place."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    for start, end in pairwise(offsets.tolist()):  # many times faster than one lexsort
+        values[start:end].sort()
+    fresh = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=fresh[1:-1])
+    fresh[offsets] = True
+    repeats = np.flatnonzero(~fresh)
+    if not len(repeats):
+        return Sets(values, offsets)
+    return Sets(values[fresh[:-1]], offsets - np.searchsorted(repeats, offsets))
+
+
+def _from_texts(rows: Any, shingle: int | str, faults: Faults) -> Sets:
+    texts = list(rows)
+    for place, text in enumerate(texts):
+        if not isinstance(text, str):
+            faults.setdefault(place, f"{shown(text)} is not text, which --shingle needs")
+            texts[place] = ""
+        elif len(text) > MAX_LINE:
+            faults.setdefault(place, f"the text is past the limit of {MAX_LINE:,} characters")
+            texts[place] = ""
+    words, span = parse_shingle(shingle)
+    batches = [
+        sorted_sets(*hash_shingles(batch, words, span)) for batch in batched(texts, _BATCH_BYTES)
+    ]
+    sets = join_points(batches)
+    assert isinstance(sets, Sets)
+    return sets
+
+
+def _from_matrix(matrix: np.ndarray, name: str) -> Sets:
+    if matrix.dtype == bool:
+        return sorted_sets(np.nonzero(matrix)[1].astype(np.int64), matrix.sum(axis=1))
+    if matrix.dtype.kind not in "iu":
+        raise WrongType(
+            f"{name} holds {matrix.dtype} values; give sets of ints or strings, or a bool or "
+            "sparse matrix of membership"
+        )
+    if matrix.shape[1] > 2 and matrix.min() >= 0 and matrix.max() <= 1:
+        raise InvalidInput(
+            f"{name} holds only 0 and 1, which could be members or marks of membership; "
+            "give a bool or sparse matrix, or lists of members"
+        )
+    return sorted_sets(matrix.astype(np.int64).ravel(), np.full(len(matrix), matrix.shape[1]))
+
+
+def _from_collections(rows: list, faults: Faults, name: str) -> Sets:
+    rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
+    if any(isinstance(row, str) for row in rows) and not any(map(is_collection, rows)):
+        raise WrongType(f"{name}: {NEEDS_SHINGLE}")
+    for place, row in enumerate(rows):
+        if not is_collection(row):
+            faults.setdefault(place, f"{shown(row)} is not a set or a list")
+            rows[place] = ()
+    values = _uniform_members(list(chain.from_iterable(rows)))
+    if values is None:
+        values = _mixed_members(rows, faults)
+    return sorted_sets(values, np.fromiter(map(len, rows), np.int64, len(rows)))
+
+
+def _uniform_members(members: list) -> np.ndarray | None:
+    types = set(map(type, members))
+    if types == {str}:
+        return hash_strings(members)
+    try:
+        return np.array(members, np.int64) if types <= {int, np.int64, np.int32} else None
+    except OverflowError:
+        return None
+
+
+def _mixed_members(rows: list, faults: Faults) -> np.ndarray:
+    numbers: list[int] = []
+    strings: dict[int, str] = {}
+    for place, row in enumerate(rows):
+        for member in row:
+            whole = isinstance(member, int | np.integer) and not isinstance(member, bool)
+            if whole and -(2**63) <= int(member) < 2**64:
+                numbers.append(int(member) % 2**64)
+                continue
+            if isinstance(member, str):
+                strings[len(numbers)] = member
+            else:
+                faults.setdefault(place, f"{shown(member)} is not a 64-bit integer or a string")
+            numbers.append(0)
+    values = np.array(numbers, np.uint64).view(np.int64)
+    values[list(strings)] = hash_strings(list(strings.values()))
+    return values

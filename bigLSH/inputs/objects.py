@@ -1,0 +1,235 @@
+"""Points that the caller holds: arrays, lists, sparse matrices, tables and iterables of them."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Set
+from copy import copy
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.inputs.arrays import array_part, sliced
+from bigLSH.inputs.ids import as_ids
+from bigLSH.inputs.members import is_collection, sorted_sets
+from bigLSH.inputs.numbers import is_sequence, stored_dtype, usual_width
+from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
+from bigLSH.inputs.reading import Reading
+from bigLSH.sets import Sets
+
+_SAMPLE_ROWS = 100
+
+
+def object_part(source: Any, reading: Reading, name: str) -> Part:
+    if isinstance(source, Sets):
+        return _sets_part(source, name)
+    if hasattr(source, "tocsr"):
+        return _sparse_part(source, reading, name)
+    if is_table(source):
+        from bigLSH.inputs.formats.frames import table_part
+
+        return table_part(source, reading, name)
+    if isinstance(source, list | tuple):
+        return _list_part(source, reading, name)
+    if hasattr(source, "__array__") or isinstance(source, memoryview | range):
+        return _array_like_part(source, reading, name)
+    if isinstance(source, Set) and reading.kind == "sets" and is_one_point(source, reading):
+        return _rows_part([source], reading, name)
+    unordered_or_raw = Mapping | Set | str | bytes | bytearray | io.BufferedIOBase | io.RawIOBase
+    if isinstance(source, Iterable) and not isinstance(source, unordered_or_raw):
+        return Part(name, _Blocks(source, reading, name).chunks)
+    raise WrongType(
+        f"{name}: points cannot be read from a {type(source).__name__}; give an array, a list of "
+        "rows, a table, a path, or an iterable of blocks"
+    )
+
+
+def is_table(source: Any) -> bool:
+    if hasattr(source, "iloc"):
+        return source.ndim == 2
+    return hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
+
+
+def is_one_point(item: Any, reading: Reading) -> bool:
+    """Whether this is a single vector, set or text, rather than a batch."""
+    if reading.kind == "sets" and (isinstance(item, str) or reading.shingle is not None):
+        return isinstance(item, str)
+    if isinstance(item, Set):
+        return not any(map(is_collection, item))
+    if is_table(item) or not is_sequence(item) or getattr(item, "ndim", 1) != 1:
+        return False
+    if hasattr(item, "tocsr"):
+        return True
+    return len(item) > 0 and not any(map(is_collection, islice(item, _SAMPLE_ROWS)))
+
+
+def _is_pair(item: Any, reading: Reading) -> bool:
+    """Whether this is `(points, ids)`, rather than two points."""
+    if not isinstance(item, tuple) or len(item) != 2:
+        return False
+    if isinstance(item[1], str | int | np.integer):
+        return is_one_point(item[0], reading)
+    return _is_batch(item[0], reading) and (
+        reading.shingle is not None or not _is_batch(item[1], reading) or is_table(item[1])
+    )
+
+
+def _is_batch(item: Any, reading: Reading) -> bool:
+    if isinstance(item, Sets) or is_table(item) or getattr(item, "ndim", 1) > 1:
+        return True
+    if not is_sequence(item) or not len(item):
+        return False
+    first = next(iter(item))
+    return is_collection(first) or (reading.shingle is not None and isinstance(first, str))
+
+
+def _list_part(items: list | tuple, reading: Reading, name: str) -> Part:
+    if not items:
+        return empty_part(name)
+    if _is_pair(items, reading) and not isinstance(items[0], str):
+        return Part(name, _Blocks([items], reading, name).chunks)
+    if is_one_point(items, reading) and not isinstance(items[0], str):
+        return _rows_part([items], reading, name)
+    if _is_batch(items[0], reading) or _is_pair(items[0], reading):
+        arrays = [item for item in items if isinstance(item, np.ndarray) and item.ndim == 2]
+        part = Part(name, _Blocks(items, reading, name).chunks)
+        if len(arrays) == len(items) and reading.kind != "sets":
+            part.rows, part.width = sum(map(len, arrays)), arrays[0].shape[1]
+            part.dtype = np.result_type(*{stored_dtype(array.dtype, name) for array in arrays})
+        return part
+    return _rows_part(items, reading, name)
+
+
+def _rows_part(rows: Any, reading: Reading, name: str) -> Part:
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        for batch in batched(islice(rows, start, None), max_bytes):
+            yield Chunk(start, batch)
+            start += len(batch)
+
+    if reading.kind == "sets":
+        return Part(name, chunks, len(rows))
+    if isinstance(rows[0], Set):
+        raise WrongType(f"{name} holds sets, which need metric='jaccard'")
+    return Part(name, chunks, len(rows), usual_width(rows[:_SAMPLE_ROWS]), rows_dtype(rows, name))
+
+
+def rows_dtype(rows: Iterable[Any], name: str) -> np.dtype:
+    """The type that holds all these rows. Python's own numbers are float64."""
+    plain = np.dtype(np.float64)
+    found = {
+        row.dtype if isinstance(row, np.ndarray) and row.dtype.kind in "biuf" else plain
+        for row in rows
+        if is_sequence(row)
+    }
+    return np.result_type(*(stored_dtype(dtype, name) for dtype in found)) if found else plain
+
+
+def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
+    lazy = isinstance(getattr(source, "dtype", None), np.dtype) and hasattr(source, "__getitem__")
+    if not lazy or hasattr(source, "iloc") or isinstance(source, np.generic):
+        try:
+            source = np.asarray(source)
+        except (TypeError, ValueError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise WrongType(f"{name} cannot be made a NumPy array: {cause}") from error
+    if isinstance(source, np.ndarray) and source.dtype == object and source.ndim in (1, 2):
+        if not len(source):
+            return empty_part(name)
+        single = is_one_point(source, reading) and not isinstance(source[0], str)
+        return _rows_part([source] if single else source, reading, name)
+    return array_part(name, sliced(source), reading)
+
+
+def _spans(offsets: np.ndarray, max_bytes: int, start: int) -> Iterator[tuple[int, int]]:
+    while start < len(offsets) - 1:
+        reach = offsets[start : start + max_bytes // 16 + 2]
+        fit = int(np.searchsorted(reach, int(reach[0]) + max_bytes // 16, "right")) - 1
+        yield start, start + max(1, fit)
+        start += max(1, fit)
+
+
+def _sets_part(sets: Sets, name: str) -> Part:
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        for first, stop in _spans(sets.offsets, max_bytes, start):
+            offsets = sets.offsets[first : stop + 1]
+            yield Chunk(first, Sets(sets.values[offsets[0] : offsets[-1]], offsets - offsets[0]))
+
+    return Part(name, chunks, len(sets))
+
+
+def _sparse_part(matrix: Any, reading: Reading, name: str) -> Part:
+    matrix = (matrix.reshape(1, -1) if matrix.ndim == 1 else matrix).tocsr()
+    if reading.kind != "sets":
+        return array_part(name, sliced(matrix), reading)
+
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        for first, stop in _spans(matrix.indptr, max_bytes, start):
+            rows = matrix[first:stop].copy()
+            rows.sum_duplicates()
+            rows.eliminate_zeros()
+            yield Chunk(first, sorted_sets(rows.indices.astype(np.int64), np.diff(rows.indptr)))
+
+    return Part(name, chunks, matrix.shape[0])
+
+
+class _Blocks:
+    """An iterable of blocks, of `(points, ids)`, or of single points.
+
+    All is copied before the next item is asked for, as a generator may refill one buffer.
+    """
+
+    def __init__(self, items: Iterable[Any], reading: Reading, name: str) -> None:
+        self._items, self._reading, self._name, self._spent = items, reading, name, False
+
+    def chunks(self, max_bytes: int, start: int) -> Iterator[Chunk]:
+        if self._spent:
+            raise InvalidInput(f"{self._name}: an iterator can be read only once; give a new one")
+        self._spent = isinstance(self._items, Iterator)
+        base = 0
+        for points, ids in self._batches(max_bytes):
+            name = f"{self._name} (the block from row {base})"
+            part, count = object_part(points, self._reading, name), 0
+            if ids is not None and part.rows not in (None, len(ids)):
+                raise InvalidInput(f"{name} has {part.rows} rows and {len(ids)} ids; match them")
+            for chunk in part.chunks(max_bytes, 0):
+                count = chunk.first + len(chunk.values)
+                labels = chunk.ids if ids is None else ids[chunk.first : count]
+                if labels is not None and len(labels) != len(chunk.values):
+                    break
+                yield Chunk(base + chunk.first, _owned(chunk.values), labels, chunk.faults)
+            if ids is not None and count != len(ids):
+                raise InvalidInput(f"{name} has {count} rows and {len(ids)} ids; match them")
+            base += count
+
+    def _batches(self, max_bytes: int) -> Iterator[tuple[Any, np.ndarray | None]]:
+        """Blocks as they come, and runs of single points gathered into lists."""
+        for (single, labelled), run in groupby(map(self._split, self._items), lambda it: it[0]):
+            if not single:
+                yield from ((points, as_ids(ids) if labelled else None) for _, points, ids in run)
+                continue
+            labels: list[Any] = []
+            for rows in batched(_copies(run, labels), max_bytes):
+                yield rows, as_ids(labels) if labelled else None
+                labels.clear()
+
+    def _split(self, item: Any) -> tuple[tuple[bool, bool], Any, Any]:
+        points, ids = item if _is_pair(item, self._reading) else (item, None)
+        single = is_one_point(points, self._reading) and not hasattr(points, "tocsr")
+        if self._reading.kind == "sets" and self._reading.shingle is None:
+            # As a list of sets reads it; dropping it as an empty block would shift later ids.
+            single = single or (isinstance(points, list | tuple) and not points and ids is None)
+        if single and ids is not None and is_sequence(ids) and len(ids) == 1:
+            ids = ids[0]
+        return (single, ids is not None), points, ids
+
+
+def _copies(run: Iterable[tuple[Any, Any, Any]], labels: list) -> Iterator[Any]:
+    for _, point, label in run:
+        labels.append(label)
+        yield np.array(point) if hasattr(point, "__array__") else copy(point)
+
+
+def _owned(values: np.ndarray | Sets | list) -> np.ndarray | Sets | list:
+    if isinstance(values, Sets):
+        return Sets(values.values.copy(), values.offsets.copy())
+    return values.copy()

@@ -1,0 +1,93 @@
+"""What every reader returns: a part of a source, which yields its rows unchecked."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigLSH.sets import Sets
+
+Faults = dict[int, str]  # why each unusable row is unusable, by its place in the chunk
+
+_OBJECT_BYTES = 40  # a Python number and the pointer to it
+_ROW_BYTES = 200
+_MAX_OBJECT_BATCH = 4_000_000  # larger batches of Python objects are no faster
+
+
+@dataclass
+class Chunk:
+    """Consecutive rows as they were read. A faulty row keeps its place, with any value."""
+
+    first: int  # the row number in its part
+    values: np.ndarray | Sets | list
+    ids: np.ndarray | list | None = None
+    faults: Faults = field(default_factory=dict)
+    lines: np.ndarray | range | None = None
+
+
+@dataclass
+class Part:
+    """One file or object.
+
+    `chunks(max_bytes, start)` may begin before row `start` where it cannot seek.
+    `id_texts` is set where ids are untyped text, and yields all that can be seen in advance.
+    """
+
+    name: str
+    chunks: Callable[[int, int], Iterator[Chunk]]
+    rows: int | None = None
+    width: int | None = None
+    dtype: np.dtype | None = None
+    id_texts: Callable[[], Iterable[str]] | None = None
+
+
+class Record(NamedTuple):
+    """One row of a text file."""
+
+    line: int
+    value: Any
+    id: Any = None
+    fault: str | None = None
+
+
+def empty_part(name: str) -> Part:
+    return Part(name, lambda max_bytes, start: iter(()), rows=0)
+
+
+def weight(row: Any) -> int:
+    """Roughly the bytes that a row takes while it is converted."""
+    if isinstance(row, np.ndarray):
+        return _ROW_BYTES + row.nbytes
+    if isinstance(row, str):
+        return _ROW_BYTES + 8 * len(row)
+    return _ROW_BYTES + _OBJECT_BYTES * (len(row) if hasattr(row, "__len__") else 1)
+
+
+def batched(
+    rows: Iterable[Any], max_bytes: int, weigh: Callable[[Any], int] = weight
+) -> Iterator[list]:
+    batch, held, room = [], 0, min(max_bytes, _MAX_OBJECT_BATCH)
+    for row in rows:
+        batch.append(row)
+        held += weigh(row)
+        if held >= room:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def record_chunks(records: Iterable[Record], max_bytes: int, has_ids: bool) -> Iterator[Chunk]:
+    first = 0
+    for batch in batched(records, max_bytes, lambda row: weight(row.value) + weight(row.id)):
+        lines, values, ids, faults = zip(*batch, strict=True)
+        found = {place: fault for place, fault in enumerate(faults) if fault}
+        yield Chunk(first, list(values), list(ids) if has_ids else None, found, np.array(lines))
+        first += len(batch)
+
+
+def shown(value: Any) -> str:
+    """A user's value, short enough for a one-line message."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return " ".join((text if len(text) <= 40 else text[:37] + "...").splitlines())

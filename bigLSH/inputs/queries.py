@@ -1,0 +1,112 @@
+"""Queries, as one batch in memory."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigLSH.errors import InvalidInput
+from bigLSH.inputs.blocks import join_points
+from bigLSH.inputs.limits import MAX_MAGNITUDE
+from bigLSH.inputs.members import as_sets
+from bigLSH.inputs.objects import is_one_point
+from bigLSH.inputs.opening import open_source
+from bigLSH.inputs.parts import Faults
+from bigLSH.inputs.reading import NO_IDS, Reading
+from bigLSH.sets import Points, Sets
+
+_BLOCK_BYTES = 16_000_000
+_SQUARED_LIMIT = MAX_MAGNITUDE**2
+
+
+def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]:
+    """The batch, and whether `q` was a single query.
+
+    Vectors come back as fresh float64 rows, and bits as fresh packed bytes.
+    """
+    if type(q) is np.ndarray and 0 < q.ndim < 3:
+        # The common cases skip the readers. Whatever is amiss falls through to get its message.
+        if reading.kind == "vectors":
+            if q.shape[-1] == dim and q.dtype.kind in "fiu":
+                batch = np.array(q, np.float64, order="C", ndmin=2)
+                if np.vdot(batch, batch) < _SQUARED_LIMIT:
+                    return batch, q.ndim == 1
+        elif reading.kind == "bits" and (bits := _plain_bits(q, reading.packed, dim)) is not None:
+            return bits, q.ndim == 1
+    if reading.kind == "sets":
+        return _sets(q, reading)
+    return _rows(q, reading, dim)
+
+
+def _plain_bits(q: np.ndarray, packed: bool, dim: int | None) -> np.ndarray | None:
+    if packed and q.dtype == np.uint8 and 8 * q.shape[-1] == dim:
+        return np.array(q, order="C", ndmin=2)
+    if 1 < q.shape[-1] == dim and q.dtype.kind in "bu" and q.max(initial=0) <= 1:
+        return np.array(np.packbits(q, axis=-1), order="C", ndmin=2)
+    return None
+
+
+def _strict(reading: Reading) -> Reading:
+    """No query is rounded, and none is skipped: answers are matched to queries by place."""
+    return replace(reading, role="queries", skip_bad_rows=False, dtype=None)
+
+
+def _sets(q: Any, reading: Reading) -> tuple[Sets, bool]:
+    if isinstance(q, Sets):
+        return q, False
+    single = is_one_point(q, reading)
+    if single and not hasattr(q, "tocsr") and not _starts_with_path(q):
+        faults: Faults = {}
+        sets = as_sets([q], reading.shingle, faults, "the query")
+        if faults:
+            raise InvalidInput(f"the query: {faults[0]}")
+        return sets, True
+    batches = [block.points for block in open_source(q, _strict(reading)).blocks(_BLOCK_BYTES)]
+    joined = join_points(batches or [Sets(np.zeros(0, np.int64), np.zeros(1, np.int64))])
+    assert isinstance(joined, Sets)
+    return joined, single and not _starts_with_path(q)
+
+
+def _starts_with_path(q: Any) -> bool:
+    return isinstance(q, list | tuple) and isinstance(q[0], os.PathLike)
+
+
+def _rows(q: Any, reading: Reading, dim: int | None) -> tuple[np.ndarray, bool]:
+    bits = reading.kind == "bits"
+    if hasattr(q, "__array__") and not hasattr(q, "shape"):
+        q = q if hasattr(q, "__arrow_c_stream__") else np.asarray(q)
+    # Bits are read as plain numbers first, since their width decides what they mean.
+    source = open_source(q, replace(_strict(reading), kind="vectors"))
+    if source.width is not None:
+        _is_packed(source.width, reading, dim)
+    blocks = [np.asarray(block.points) for block in source.blocks(_BLOCK_BYTES)]
+    single = not source.files and is_one_point(q, reading)
+    if not blocks:
+        width = dim or source.width or 0
+        empty = np.zeros((0, (width + 7) // 8), np.uint8) if bits else np.zeros((0, width))
+        return empty, False
+    packed = _is_packed(blocks[0].shape[1], reading, dim)
+    if not bits:
+        return np.concatenate(blocks, dtype=np.float64), single
+    rows = np.concatenate(blocks)
+    source = open_source(rows, Reading("bits", packed, role="queries", id_column=NO_IDS))
+    batch = np.concatenate([np.asarray(block.points) for block in source.blocks(_BLOCK_BYTES)])
+    if dim and (batch[:, -1] & ((1 << -dim % 8) - 1)).any():
+        raise InvalidInput(f"a packed query sets bits past the index's {dim}; they must be 0")
+    return batch, single
+
+
+def _is_packed(width: int, reading: Reading, dim: int | None) -> bool:
+    """Whether rows of this width are packed bytes. A width that fits no reading is refused."""
+    packed = reading.kind == "bits" and reading.packed
+    if dim is None or (packed and width == (dim + 7) // 8):
+        return packed
+    if width == dim:
+        return False
+    found, hint = f"dimension {width}", ""
+    if packed:
+        found = f"{width} packed bytes ({8 * width} bits)"
+    elif reading.kind == "bits" and width == (dim + 7) // 8:
+        hint = "; for packed bytes give --packed (packed=True)"
+    raise InvalidInput(f"the query has {found}, but the index has dimension {dim}{hint}")

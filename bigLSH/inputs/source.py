@@ -1,0 +1,204 @@
+"""A source: parts in order, checked row by row and numbered as one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.inputs import numbers
+from bigLSH.inputs.blocks import Block, resized
+from bigLSH.inputs.given_ids import GivenIds, IdCursor
+from bigLSH.inputs.ids import checked_ids, is_canonical_integer, mixed_ids
+from bigLSH.inputs.limits import check_size
+from bigLSH.inputs.members import as_sets
+from bigLSH.inputs.parts import Chunk, Faults, Part
+from bigLSH.inputs.reading import NO_IDS, Reading
+from bigLSH.sets import Points, Sets
+
+
+class Source:
+    """Rows to be read in blocks. What is known of them before reading is not None."""
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        reading: Reading,
+        ids: GivenIds | None = None,
+        files: Sequence[str] = (),
+        fingerprint: str | None = None,
+    ) -> None:
+        self.files, self.fingerprint = list(files), fingerprint
+        self.skipped = self.consumed = 0
+        self.rows = count_rows(parts)
+        self.dim: int | None = None
+        self.dtype = np.dtype(np.uint8) if reading.kind == "bits" else None
+        self.width: int | None = None  # values in an input row, before bits are packed
+        self._reading, self._given = reading, ids
+        self._parts = [part for part in parts if part.rows != 0]
+        self._width_origin = ""
+        self._id_dtype: str | None = None
+        check_size(parts[0].name if len(parts) == 1 else "the input", self.rows, None)
+        if ids and self.rows not in (None, ids.count):
+            raise ids.mismatch(str(self.rows))
+        if reading.kind != "sets":
+            self._agree(self._parts or parts[:1])
+
+    def blocks(self, max_bytes: int, start: int = 0) -> Iterator[Block]:
+        """The usable rows from input row `start` on.
+
+        `consumed` and `skipped` describe the input up to the end of the block last yielded.
+        """
+        self.consumed, self.skipped, kept = start, 0, 0
+        total = [0]
+        for block in resized(self._checked(max(1, max_bytes), start, total), max_bytes):
+            kept += len(block)
+            self.consumed = int(block.positions[-1]) + 1
+            self.skipped = self.consumed - start - kept
+            yield block
+        self.consumed = max(start, total[0])
+        self.skipped = self.consumed - start - kept
+
+    def _agree(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if part.width is not None:
+                check_size(part.name, part.rows, part.width)
+                self._expect_width(part.width, part.name)
+        dtypes = {numbers.stored_dtype(p.dtype, p.name) for p in parts if p.dtype is not None}
+        if self._reading.kind == "vectors" and self._reading.dtype:
+            self.dtype = np.dtype(self._reading.dtype)
+        elif self._reading.kind == "vectors" and dtypes:
+            self.dtype = numbers.stored_dtype(np.result_type(*dtypes), "")
+
+    def _expect_width(self, width: int, name: str) -> None:
+        if self.width is None and width:
+            packed = self._reading.kind == "bits" and self._reading.packed
+            self.width, self._width_origin = width, name
+            self.dim = 8 * width if packed else width
+            check_size(name, None, self.dim)
+        elif self.width not in (None, width):
+            raise InvalidInput(
+                f"{name} has dimension {width}, but {self._width_origin} has {self.width}; "
+                "all points need the same dimension"
+            )
+
+    def _checked(self, max_bytes: int, start: int, total: list[int]) -> Iterator[Block]:
+        """Blocks as the parts yield them. The count of all input rows is left in `total`."""
+        cursor = IdCursor(self._given) if self._given else None
+        text_id_type = self._text_id_type()
+        for part in self._parts:
+            base = total[0]
+            if part.rows is not None and base + part.rows <= start:
+                total[0] += part.rows
+                continue
+            id_type = text_id_type if part.id_texts or self._given else self._reading.id_type
+            for chunk in part.chunks(max_bytes, max(0, start - base)):
+                first = base + chunk.first
+                total[0] = first + len(chunk.values)
+                check_size(part.name, total[0], None)
+                if total[0] <= start:
+                    continue
+                if cursor:
+                    chunk.ids = cursor.take(first, total[0])
+                elif self._reading.id_column == NO_IDS:
+                    chunk.ids = None
+                block = self._block(part.name, chunk, first, id_type, max(0, start - first))
+                if block is not None:
+                    yield block
+        if self._given and self._given.count != total[0]:
+            raise self._given.mismatch(total[0])
+
+    def _text_id_type(self) -> str | None:
+        """Untyped ids are integers only if all are, which takes a pass of its own."""
+        if self._reading.id_type or self._given:
+            return self._reading.id_type or (self._given and self._given.id_type) or None
+        texts = (text for part in self._parts if part.id_texts for text in part.id_texts())
+        with suppress(InvalidInput):  # the real pass reports it, in row order
+            if not all(is_canonical_integer(text) for text in texts if text):
+                return "str"
+        return "int"
+
+    def _block(
+        self, name: str, chunk: Chunk, first: int, id_type: str | None, done: int
+    ) -> Block | None:
+        """The chunk's usable rows after the first `done`, if there are any."""
+        faults, locate = chunk.faults, _locator(name, chunk)
+        points = self._points(name, chunk, locate)
+        try:
+            ids = None if chunk.ids is None else checked_ids(chunk.ids, id_type, faults)
+        except WrongType as error:
+            raise WrongType(f"{name}: {error}") from None
+        block = Block(points, ids, np.arange(first, first + len(points), dtype=np.int64), locate)
+        bad = [place for place in faults if place >= done]
+        if bad and not self._reading.skip_bad_rows:
+            skip = ", or give --skip-bad-rows (skip_bad_rows=True)"
+            remedy = "correct it" + (skip if self._reading.role == "points" else "")
+            raise InvalidInput(f"{locate(min(bad))}: {faults[min(bad)]}; {remedy}")
+        if bad or done:
+            block = block[np.setdiff1d(np.arange(done, len(block)), bad)]
+        if not len(block):
+            return None
+        self._expect_ids(block)
+        return block
+
+    def _expect_ids(self, block: Block) -> None:
+        found = "none" if block.ids is None else block.ids.dtype.name
+        self._id_dtype = self._id_dtype or found
+        if found == self._id_dtype:
+            return
+        if "none" in (found, self._id_dtype):
+            raise InvalidInput(
+                f"{block.locate(0)}: some rows have ids and some have none; "
+                "give ids for all, or --id-column none"
+            )
+        raise WrongType(mixed_ids(f"the kind changes at {block.locate(0)}"))
+
+    def _points(self, name: str, chunk: Chunk, locate: Callable[[int], str]) -> Points:
+        values, faults, reading = chunk.values, chunk.faults, self._reading
+        if reading.kind == "sets":
+            return as_sets(values, reading.shingle, faults, name)
+        if isinstance(values, Sets):
+            raise WrongType(f"{name} holds sets, which need metric='jaccard'")
+        if isinstance(values, list):
+            width = self.width or numbers.usual_width(values)
+            check_size(name, None, width)
+            values = numbers.stack_rows(values, width, faults)
+        if not values.shape[1] and faults:
+            return values
+        natural = numbers.stored_dtype(values.dtype, name)
+        self._expect_width(values.shape[1], locate(0))
+        if reading.kind == "bits":
+            return numbers.pack_bits(values, reading.packed, faults)
+        numbers.check_finite(values, faults)
+        if self.dtype is None:
+            self.dtype = natural
+        rounding = reading.dtype is not None and self.dtype.kind == "f"
+        points, unfit = numbers.convert(values, self.dtype, rounding)
+        self._note_unfit(unfit, faults, natural, locate)
+        return points
+
+    def _note_unfit(
+        self, unfit: Faults, faults: Faults, natural: np.dtype, locate: Callable[[int], str]
+    ) -> None:
+        for place in sorted(unfit.keys() - faults.keys()):
+            if self._reading.dtype:
+                faults[place] = f"{unfit[place]} (see --dtype)"
+            elif natural == self.dtype:
+                faults[place] = f"{unfit[place]} (--dtype {natural} rounds it)"
+            else:  # the row is sound, so it must not be skipped as bad
+                raise InvalidInput(
+                    f"{locate(place)}: {unfit[place]}, and the first block set that type; "
+                    f"yield one type throughout, or give dtype='{natural}'"
+                )
+
+
+def count_rows(parts: Sequence[Part]) -> int | None:
+    counts = [part.rows for part in parts if part.rows is not None]
+    return sum(counts) if len(counts) == len(parts) else None
+
+
+def _locator(name: str, chunk: Chunk) -> Callable[[int], str]:
+    first, lines = chunk.first, chunk.lines  # the closure must not keep the rows alive
+    if lines is None:
+        return lambda place: f"{name}, row {first + place}"
+    return lambda place: f"{name}, row {first + place} (line {lines[place]})"
