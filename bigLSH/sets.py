@@ -27,3 +27,11 @@ class Sets:
 
 
 Points = np.ndarray | Sets
+
+
+def concatenate(parts: list[Points]) -> Points:
+    sets = [part for part in parts if isinstance(part, Sets)]
+    if not sets:
+        return np.concatenate([part for part in parts if isinstance(part, np.ndarray)])
+    sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in sets)])
+    return Sets(np.concatenate([part.values for part in sets]), np.cumsum(sizes))

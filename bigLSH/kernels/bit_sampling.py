@@ -70,7 +70,7 @@ class BitProber(NamedTuple):
         tables, hashes = self.positions.shape
         depth, table = self.counters[_DEPTH], self.counters[_TABLE]
         if not rule[ADAPTIVE]:
-            return float(depth > 0)
+            return 1.0 if depth else 0.0
         differs = reach / self.dim
         if differs >= 1:
             return 0.0

@@ -16,7 +16,14 @@ import numpy as np
 from bigLSH.kernels.compiler import kernel, step, summing
 from bigLSH.kernels.heap import entry
 from bigLSH.kernels.lanes import LANES, at_most, lane, larger, load, multiply_add, splat
-from bigLSH.kernels.machine import address_of, float_of_bits, load32, pointer, prefetch, trailing_zeros
+from bigLSH.kernels.machine import (
+    address_of,
+    float_of_bits,
+    load32,
+    pointer,
+    prefetch,
+    trailing_zeros,
+)
 from bigLSH.kernels.nibble_dot import nibble_dot
 from bigLSH.kernels.routing import Centres, residual
 

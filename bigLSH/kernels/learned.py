@@ -11,7 +11,7 @@ import numpy as np
 
 from bigLSH.kernels.btree import ADDRESS, KEY, SIZE
 from bigLSH.kernels.bucket_codes import FIGURE_WORDS, NO_ROW, filter_blocks
-from bigLSH.kernels.compiler import inline, step, with_methods
+from bigLSH.kernels.compiler import inline, kernel, step, with_methods
 from bigLSH.kernels.embedding import Embedding, norm
 from bigLSH.kernels.heap import entry, item_of, pop, priority_of, push
 from bigLSH.kernels.lanes import LANES
@@ -19,7 +19,15 @@ from bigLSH.kernels.machine import load32
 from bigLSH.kernels.postings import MOST_IN_RECORD
 from bigLSH.kernels.probing import aim
 from bigLSH.kernels.rotation import Rotation, rotate_one
-from bigLSH.kernels.routing import Centres, Route, group_gap, home_bucket, open_group, residual
+from bigLSH.kernels.routing import (
+    Centres,
+    Route,
+    group_gap,
+    home_bucket,
+    nearest_centre,
+    open_group,
+    residual,
+)
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.search import LOW
 
@@ -96,6 +104,24 @@ def _has_next(centres: Centres, route: Route, tour: Tour, reach: float, rule: np
         open_group(centres, tour.vector, group, route)
         _queue_group(centres, route, tour, group, group_gap(route, group), most)
     return tour.counters[_QUEUED] > 0 and best <= most
+
+
+@kernel
+def home_groups(
+    embedding: Embedding,
+    rotation: Rotation,
+    centres: Centres,
+    queries: Rows,
+    vector: np.ndarray,
+    scratch: np.ndarray,
+    route: Route,
+    groups: np.ndarray,
+) -> None:
+    for query in range(len(groups)):
+        vector[:] = 0
+        queries.visit(query, embedding, vector)
+        rotate_one(rotation, vector, scratch)
+        groups[query] = nearest_centre(vector, centres.group_panels, route.to_groups)
 
 
 @with_methods

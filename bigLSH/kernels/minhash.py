@@ -81,7 +81,7 @@ class MinHashProber(NamedTuple):
         tables = len(self.homes)
         dropped, widened = divmod(self.done[0], tables)
         if not rule[ADAPTIVE]:
-            return float(dropped > 0)
+            return 1.0 if dropped else 0.0
         hashes, log_miss = len(self.seeds) // tables, 0.0
         for count, kept in (
             (widened, self.digits - dropped),

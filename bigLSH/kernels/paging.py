@@ -4,12 +4,14 @@ import mmap
 
 import numpy as np
 
-from bigLSH.kernels.compiler import step
+from bigLSH.kernels.compiler import kernel, step
 from bigLSH.kernels.machine import clock, prefetch, touch, will_need
+from bigLSH.kernels.rows import Rows
 
 _PAGE = mmap.PAGESIZE
 _DISK_NANOSECONDS = 25_000  # no read from memory takes this long, and no read from disk less
 _COLD_BATCHES = 64
+_PIECE_BYTES = 128 << 10
 
 
 @step
@@ -35,3 +37,25 @@ def announce(spans: np.ndarray, count: int, warm_bytes: int, coldness: np.ndarra
     for i in range(count):
         start = spans[i, 0] & -_PAGE
         will_need(start, spans[i, 0] + spans[i, 1] - start)
+
+
+@kernel
+def announce_rows(points: Rows, rows: np.ndarray, spans: np.ndarray, coldness: np.ndarray) -> None:
+    for i in range(len(rows)):
+        spans[i, 0], spans[i, 1] = points.address(rows[i]), points.length(rows[i])
+    announce(spans, len(rows), 0, coldness)
+
+
+@kernel
+def announce_run(
+    points: Rows, start: int, stop: int, spans: np.ndarray, coldness: np.ndarray
+) -> None:
+    """Announce rows [start, stop), in pieces small enough for the system to read each whole."""
+    address, end = points.address(start), points.address(stop)
+    while address < end:
+        count = 0
+        while address < end and count < len(spans):
+            spans[count, 0], spans[count, 1] = address, min(_PIECE_BYTES, end - address)
+            address += _PIECE_BYTES
+            count += 1
+        announce(spans, count, 0, coldness)

@@ -222,8 +222,10 @@ class PStableProber(NamedTuple):
 
     def progress(self, reach: float, rule: np.ndarray) -> float:
         walk = self.walk
-        if reach == math.inf or not rule[ADAPTIVE]:
-            return float(not rule[ADAPTIVE] and walk.counters[_DONE] >= len(walk.homes))
+        if not rule[ADAPTIVE]:
+            return walk.counters[_DONE] / len(walk.homes)
+        if reach == math.inf:
+            return 0.0
         # Weights for a slightly longer reach overstate the miss, and save weighing afresh.
         if reach < 0.99 * walk.figures[_WEIGHED_AT]:
             walk.figures[_WEIGHED_AT] = reach

@@ -87,6 +87,16 @@ def open_group(centres: Centres, vector: np.ndarray, group: int, route: Route) -
 
 
 @step
+def nearest_centre(vector: np.ndarray, panels: np.ndarray, scratch: np.ndarray) -> int:
+    """Among float32 centres in panels of 16."""
+    _measure_panels(vector, panels, scratch)
+    best = entry(np.inf, 0)
+    for centre in range(len(scratch)):
+        best = min(best, entry(scratch[centre], centre))
+    return item_of(best)
+
+
+@step
 def home_bucket(centres: Centres, vector: np.ndarray, route: Route) -> int:
     """The bucket in which `vector` is stored, or would be."""
     groups = len(centres.groups)
@@ -148,13 +158,8 @@ def bucket_gaps(
 def nearest_centres(
     vectors: np.ndarray, panels: np.ndarray, scratch: np.ndarray, labels: np.ndarray
 ) -> None:
-    """Label each vector with the nearest of float32 centres in panels of 16."""
     for row in range(len(vectors)):
-        _measure_panels(vectors[row], panels, scratch)
-        best = entry(np.inf, 0)
-        for centre in range(len(scratch)):
-            best = min(best, entry(scratch[centre], centre))
-        labels[row] = item_of(best)
+        labels[row] = nearest_centre(vectors[row], panels, scratch)
 
 
 @kernel

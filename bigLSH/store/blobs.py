@@ -29,7 +29,7 @@ def load(folder: Path, blob: Blob) -> np.ndarray:
     path = folder / blob.name
     disk.check_size(path, blob.size, path)
     if blob.size > _LARGEST_IN_MEMORY:
-        data, checksum = map_files([path], blob.size), disk.checksum(path, blob.size)
+        data, checksum = map_files([path], blob.size), disk.checksum(path)
     else:
         room = np.empty(blob.size + _CACHE_LINE, np.uint8)
         data = room[-room.ctypes.data % _CACHE_LINE :][: blob.size]

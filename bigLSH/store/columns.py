@@ -17,14 +17,21 @@ from bigLSH.store.mapping import map_files
 _PAGE = 16384  # chunks are whole pages on x86 and ARM, so they map side by side
 _SMALLEST_CHUNK, _USUAL_LARGEST_CHUNK = 64 << 10, 64 << 20
 _USUAL_CHUNKS = 64
-MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
+_MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
 
 
 def chunk_rows_for(row_bytes: int, expected_rows: int) -> int:
     total = row_bytes * expected_rows
     size = min(total // _USUAL_CHUNKS, _USUAL_LARGEST_CHUNK)
-    size = max(size, _SMALLEST_CHUNK, 4 * total // MOST_CHUNKS)
+    size = max(size, _SMALLEST_CHUNK, total // _MOST_CHUNKS)
     return whole_pages(row_bytes, size // row_bytes)
+
+
+def is_outgrown(column: Column) -> bool:
+    """Whether the rows have come to need much larger chunks than they were expected to."""
+    if column.chunks <= 8 * _USUAL_CHUNKS:
+        return False
+    return chunk_rows_for(column.row_bytes, 4 * column.rows) >= 8 * column.chunk_rows
 
 
 def whole_pages(row_bytes: int, rows: int) -> int:
@@ -76,12 +83,6 @@ def map_column(folder: Path, column: Column) -> np.ndarray:
     paths = [_checked_path(folder, column, chunk) for chunk in range(column.chunks)]
     mapped = map_files(paths, column.chunk_bytes).view(column.dtype)
     return mapped.reshape(column.chunks * column.chunk_rows, *column.row_shape)
-
-
-def files(folder: Path, column: Column) -> Iterator[tuple[Path, int]]:
-    """Each chunk, with the bytes of it that hold rows."""
-    for chunk, _, part in _spans(column, 0, column.rows):
-        yield _checked_path(folder, column, chunk), part.stop - part.start
 
 
 def metadata(column: Column) -> dict[str, Any]:

@@ -99,16 +99,11 @@ def read_into(path: Path, out: memoryview, offset: int = 0) -> None:
             raise Damaged(f"{path} is cut short; restore the index from a backup")
 
 
-def pieces(path: Path, size: int) -> Iterator[bytes]:
-    """The first `size` bytes of a file."""
+def checksum(path: Path) -> int:
+    running = 0
     with path.open("rb") as file:
-        for start in range(0, size, _READ_BYTES):
-            yield file.read(min(_READ_BYTES, size - start))
-
-
-def checksum(path: Path, size: int, running: int = 0) -> int:
-    for piece in pieces(path, size):
-        running = zlib.crc32(piece, running)
+        while piece := file.read(_READ_BYTES):
+            running = zlib.crc32(piece, running)
     return running
 
 

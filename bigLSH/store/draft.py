@@ -17,7 +17,10 @@ from bigLSH.store.manifest import MANIFEST, Column, Manifest, Segment, decode, e
 from bigLSH.store.snapshot import Snapshot
 
 CHECKPOINT = "resume.json"
-_OWN_NAME = re.compile(r"[a-z_]+-(\d{6,})(\.zarr|\.lmdb|\.npy|\.runs)|(manifest|resume)\.json\.tmp")
+_COPY_BYTES = 8 << 20
+_OWN_NAME = re.compile(
+    r"[a-z_]+-(\d{6,})\.(zarr|lmdb|model\.npy|runs)|resume\.json|(manifest|resume)\.json\.tmp"
+)
 
 
 class Draft:
@@ -39,8 +42,8 @@ class Draft:
     def new_column(self, role: str, like: np.ndarray, expected_rows: int) -> None:
         column = Column(self.new_name(role, "zarr"), like.dtype.name, list(like.shape[1:]), 0)
         chunk_rows = columns.chunk_rows_for(column.row_bytes, expected_rows)
-        if role == "points" and self.manifest.settings.get("chunk_rows"):
-            chunk_rows = columns.whole_pages(column.row_bytes, self.manifest.settings["chunk_rows"])
+        if fixed := self._fixed_chunk_rows(role):
+            chunk_rows = columns.whole_pages(column.row_bytes, fixed)
         disk.make_folder(self.folder / column.name)
         self.manifest.columns[role] = replace(column, chunk_rows=chunk_rows)
 
@@ -51,6 +54,21 @@ class Draft:
         column = self.manifest.columns[role]
         self.manifest.columns[role] = columns.append(self.folder, column, rows, self._unsynced)
         self._unsynced_bytes += rows.nbytes
+        if columns.is_outgrown(self.manifest.columns[role]) and not self._fixed_chunk_rows(role):
+            self._rechunk(role)
+
+    def _fixed_chunk_rows(self, role: str) -> int | None:
+        return self.manifest.settings.get("chunk_rows") if role == "points" else None
+
+    def _rechunk(self, role: str) -> None:
+        old = self.manifest.columns.pop(role)
+        step = max(1, _COPY_BYTES // old.row_bytes)
+        for start in range(0, old.rows, step):
+            rows = columns.read(self.folder, old, start, min(old.rows, start + step))
+            self.append(role, rows, 4 * old.rows)
+        if self.manifest.columns[role].checksum != old.checksum:
+            raise disk.damaged(self.folder / old.name, "fails its checksum")
+        self._unsynced = {path for path in self._unsynced if old.name not in path.parts}
 
     def append_ragged(
         self, roles: tuple[str, str], values: np.ndarray, offsets: np.ndarray, expected_rows: int
@@ -65,7 +83,7 @@ class Draft:
 
     def save_model(self, arrays: dict[str, np.ndarray]) -> None:
         for role, array in arrays.items():
-            path = self.folder / self.new_name(role, "npy")
+            path = self.folder / self.new_name(role, "model.npy")
             self.manifest.model[role] = blobs.write(path, array)
             self._unsynced.add(path)
 
@@ -98,6 +116,9 @@ class Draft:
             disk.replace_file(self.folder / CHECKPOINT, state)
 
     def commit(self) -> None:
+        for column in self.manifest.columns.values():
+            if not (self.folder / column.name / "zarr.json").exists():
+                columns.publish(self.folder, column)
         self._sync()
         disk.replace_file(self.folder / MANIFEST, encode(self.manifest))
 
@@ -110,21 +131,20 @@ def read_checkpoint(folder: Path) -> tuple[Manifest, dict[str, Any]] | None:
 
 def tidy(folder: Path) -> None:
     """Remove what neither the last commit nor a checkpoint uses. Needs the writer's lock."""
-    kept: set[str] = set()
-    committed: list[Column] = []
+    manifest = Manifest({})
     if (folder / MANIFEST).exists():
         manifest = decode((folder / MANIFEST).read_bytes(), folder / MANIFEST)[0]
-        kept.update(part.name for part in manifest.parts())
-        committed += manifest.columns.values()
-    if checkpoint := read_checkpoint(folder):
+    kept = {part.name for part in manifest.parts()}
+    checkpoint = read_checkpoint(folder)
+    if checkpoint and checkpoint[0].serial > manifest.serial:
         kept.update(part.name for part in checkpoint[0].parts())
-        kept.add(Path(checkpoint[1]["progress"].get("scratch", "")).name)
+        kept.update([CHECKPOINT, Path(checkpoint[1]["progress"].get("scratch", "")).name])
     unused = [p for p in folder.iterdir() if _OWN_NAME.fullmatch(p.name) and p.name not in kept]
     if unused:
         disk.sync(folder)  # an older manifest must not come back after its files are gone
     for path in sorted(unused):
         disk.remove(path)
-    for column in committed:
+    for column in manifest.columns.values():
         if (folder / column.name).is_dir():
             columns.publish(folder, column)
             columns.drop_uncommitted(folder, column)
@@ -134,11 +154,11 @@ def tidy(folder: Path) -> None:
 def writing(folder: Path, lock_timeout: float) -> Iterator[Draft]:
     """Lock the folder and give an empty draft. What it does not commit is removed."""
     with disk.explained(folder), writer_lock(folder, lock_timeout):
-        # What is left by a failure here is unused, and the next writer tries again.
-        with suppress(OSError):
+        with suppress(Damaged):  # only a build that overwrites gets past a damaged manifest
             tidy(folder)
         try:
             yield Draft(folder)
         finally:
+            # What a failure here leaves is unused, and the next writer removes it.
             with suppress(OSError):
                 tidy(folder)

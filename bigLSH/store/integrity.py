@@ -1,22 +1,19 @@
 """Checking and copying the files of one commit."""
 
+import json
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from bigLSH.store import columns, disk, segments
 from bigLSH.store.manifest import Blob, Column, Manifest, Segment
+from bigLSH.store.mapping import map_files, read_ahead
 
 Part = Column | Segment | Blob
-
-
-def _files(folder: Path, part: Part) -> Iterator[tuple[Path, int]]:
-    if isinstance(part, Column):
-        yield from columns.files(folder, part)
-    else:
-        path = folder / part.name / (segments.DATA if isinstance(part, Segment) else "")
-        disk.check_size(path, part.size, folder / part.name)
-        yield path, part.size
+_PIECE_BYTES = 8 << 20
 
 
 def size_of(part: Part) -> int:
@@ -24,30 +21,62 @@ def size_of(part: Part) -> int:
     return part.rows * part.row_bytes if isinstance(part, Column) else part.size
 
 
-def check(folder: Path, part: Part) -> None:
-    running = 0
-    for path, used in _files(folder, part):
-        running = disk.checksum(path, used, running)
+def pin(folder: Path, part: Part) -> np.ndarray:
+    """A part's bytes, which stay readable if a writer removes its files."""
+    if isinstance(part, Column):
+        return columns.map_column(folder, part)[: part.rows].reshape(-1).view(np.uint8)
+    if isinstance(part, Segment):
+        return segments.map_segment(folder, part)
+    disk.check_size(folder / part.name, part.size, folder / part.name)
+    return map_files([folder / part.name], part.size)
+
+
+def _checked_pieces(folder: Path, part: Part, data: np.ndarray) -> Iterator[np.ndarray]:
+    row = part.row_bytes if isinstance(part, Column) else 1
+    running, size = 0, max(1, _PIECE_BYTES // row) * row
+    read_ahead(data[:size])
+    for start in range(0, len(data), size):
+        read_ahead(data[start + size : start + 2 * size])
+        running = zlib.crc32(data[start : start + size].data, running)
+        yield data[start : start + size]
     if running != part.checksum:
         raise disk.damaged(folder / part.name, "fails its checksum")
 
 
-def copy(folder: Path, part: Part, target: Path) -> None:
+def check(folder: Path, part: Part, data: np.ndarray) -> None:
+    for _ in _checked_pieces(folder, part, data):
+        pass
+
+
+def check_description(folder: Path, column: Column) -> None:
+    """zarr.json follows each commit, so its row count alone may differ from the manifest's."""
+    try:
+        found = json.loads((folder / column.name / "zarr.json").read_bytes())
+        intact = found == columns.metadata(replace(column, rows=found["shape"][0]))
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        intact = False
+    if not intact:
+        raise disk.damaged(folder / column.name / "zarr.json", "is missing or changed")
+
+
+def copy(folder: Path, part: Part, data: np.ndarray, target: Path) -> None:
     """Copy a part durably, checking it on the way."""
+    unsynced = {target / part.name}
     if not isinstance(part, Blob):
         disk.make_folder(target / part.name)
-    running = 0
-    for path, used in _files(folder, part):
-        copied, offset = target / path.relative_to(folder), 0
-        for piece in disk.pieces(path, used):
-            disk.write(copied, piece, offset, path.stat().st_size)
-            running, offset = zlib.crc32(piece, running), offset + len(piece)
-        disk.sync(copied)
-    if running != part.checksum:
-        raise disk.damaged(folder / part.name, "fails its checksum")
     if isinstance(part, Column):
-        columns.publish(target, part)
-    disk.sync(target / part.name)
+        copied = replace(part, rows=0, checksum=0)
+        for piece in _checked_pieces(folder, part, data):
+            rows = piece.view(part.dtype).reshape(-1, *part.row_shape)
+            copied = columns.append(target, copied, rows, unsynced)
+        columns.publish(target, copied)
+    else:
+        path = target / part.name / (segments.DATA if isinstance(part, Segment) else "")
+        for index, piece in enumerate(_checked_pieces(folder, part, data)):
+            disk.write(path, piece.data, index * _PIECE_BYTES)
+        unsynced.add(path)
+    for path in sorted(unsynced, reverse=True):
+        disk.sync(path)
 
 
 def broken_invariants(manifest: Manifest) -> Iterator[str]:

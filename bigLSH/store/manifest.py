@@ -77,6 +77,7 @@ class Manifest:
     tables: list[Segment] = field(default_factory=list)
     planned_rows: int = 0
     calibrated_changes: int = 0
+    skipped_rows: int = 0
     serial: int = 0  # the number in the newest file name
 
     @property

@@ -43,7 +43,9 @@ def map_files(paths: Sequence[Path], size: int) -> np.ndarray:
             _map(start + index * size, size, mmap.MAP_SHARED | _MAP_FIXED, file.fileno())
     _libc.madvise(start, len(paths) * size, mmap.MADV_RANDOM)
     # A ctypes array type of each size would stay in ctypes' cache; strides need none.
-    return np.lib.stride_tricks.as_strided(np.frombuffer(owner, np.uint8), (len(paths) * size,), (1,))
+    return np.lib.stride_tricks.as_strided(
+        np.frombuffer(owner, np.uint8), (len(paths) * size,), (1,)
+    )
 
 
 def read_ahead(part: np.ndarray) -> None:

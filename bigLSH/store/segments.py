@@ -14,7 +14,6 @@ from bigLSH.store.manifest import Segment
 from bigLSH.store.mapping import map_files
 
 DATA = "data.mdb"
-PAGE_HEADER = 16
 _TRANSACTION_BYTES = 8 << 20
 _ROOT_IN_DESCRIPTOR = 40  # where LMDB's record of a named database keeps its root page
 
@@ -44,7 +43,7 @@ def write(
         raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(folder)) from error
     roots = [struct.unpack_from("<q", found, _ROOT_IN_DESCRIPTOR)[0] for found in descriptors]
     size = (folder / DATA).stat().st_size
-    checksum = disk.checksum(folder / DATA, size)
+    checksum = disk.checksum(folder / DATA)
     return Segment(folder.name, rows.start, rows.stop, size, page_size, roots, checksum)
 
 

@@ -4,13 +4,16 @@ import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from bigLSH.errors import NotFound
+from bigLSH.errors import NotFound, StorageError
 from bigLSH.sets import Points, Sets
 from bigLSH.store import blobs, columns, disk, segments
 from bigLSH.store.manifest import LOCK, MANIFEST, Blob, Manifest, Segment, decode
+
+Loaded = TypeVar("Loaded")
 
 
 class Commit:
@@ -38,6 +41,19 @@ class Commit:
             return os.stat(self._path).st_ino == self._inode
         except OSError:  # the folder was moved or removed: what is mapped still answers
             return True
+
+
+def load_latest(folder: Path, load: Callable[[Commit], Loaded]) -> Loaded:
+    """`load` the last commit, again if a writer replaces it and removes its files meanwhile."""
+    while True:
+        with disk.explained(folder):
+            commit = Commit(folder)
+        try:
+            with disk.explained(folder):
+                return load(commit)
+        except StorageError:
+            if commit.is_current():
+                raise
 
 
 class Snapshot:

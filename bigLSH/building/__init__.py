@@ -1,0 +1,1 @@
+"""Writing an index: building, changing and compacting it."""

@@ -1,0 +1,112 @@
+"""Changing a live index. Each function is one commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bigLSH.building import planning, rows, tables
+from bigLSH.building.job import Job
+from bigLSH.errors import InvalidInput
+from bigLSH.families.base import Sample
+from bigLSH.inputs import Block, Source
+from bigLSH.resources import format_size
+from bigLSH.searching.ids import Ids
+from bigLSH.searching.view import View
+from bigLSH.store import disk, integrity
+from bigLSH.store.draft import Draft, writing
+from bigLSH.store.manifest import Manifest
+from bigLSH.store.snapshot import Commit
+
+
+@contextmanager
+def _changing(folder: Path, job: Job) -> Iterator[Draft]:
+    with disk.explained(folder):
+        Commit(folder)  # a folder that is no index must not be locked and tidied
+    with writing(folder, job.lock_timeout) as draft:
+        draft.manifest = Commit(folder).manifest
+        yield draft
+
+
+def add(
+    folder: Path, source: Source, metric: str, job: Job, lossy: bool, delete: np.ndarray | None
+) -> np.ndarray:
+    """With `delete`, even an empty one, this is an upsert. Return the new rows' ids."""
+    with _changing(folder, job) as draft:
+        manifest, first = draft.manifest, draft.manifest.rows
+        if manifest.settings["metric"] != metric:
+            raise InvalidInput(f"{folder} was just rebuilt for another metric; check the input")
+        if source.rows and source.dim and "points" in manifest.columns:
+            needed = source.rows * manifest.columns["points"].row_bytes
+            disk.require_space({folder: needed}, "free some, or add fewer rows")
+        blocks = source.blocks(job.block_bytes)
+        if delete is not None:
+            _mark_deleted(draft, delete)
+            blocks = map(_with_ids, blocks)
+        rows.load(draft, source, blocks, job, lossy)
+        rows.index_ids(draft, job)
+        rows.settle_ids(draft, source, first, replace=delete is not None)
+        tables.update(draft, job)
+        added = Ids(draft.snapshot()).of(np.arange(first, manifest.rows))
+        draft.commit()
+        return added
+
+
+def _with_ids(block: Block) -> Block:
+    if block.ids is None:
+        raise InvalidInput("upsert needs the id of each row; give ids (--ids or --id-column)")
+    return block
+
+
+def _mark_deleted(draft: Draft, ids: np.ndarray) -> int:
+    found = np.unique(Ids(draft.snapshot()).find(ids)[1])
+    if len(found):
+        draft.append("deleted", found.astype(np.uint32))
+    return len(found)
+
+
+def delete(folder: Path, ids: np.ndarray, job: Job) -> int:
+    with _changing(folder, job) as draft:
+        count = _mark_deleted(draft, ids)
+        if count:
+            tables.update(draft, job)
+            draft.commit()
+        return count
+
+
+def compact(folder: Path, job: Job) -> None:
+    """Write the live rows afresh. Only the points, the ids and the deletions need be intact."""
+    with _changing(folder, job) as draft:
+        old = draft.manifest
+        view = View(draft.snapshot())
+        sources = [column for role, column in old.columns.items() if role != "codes"]
+        _require_room(folder, view, sum(map(integrity.size_of, sources)), job)
+        for column in sources:
+            integrity.check(folder, column, integrity.pin(folder, column))
+        draft.manifest = Manifest(
+            old.settings, old.sources, old.dim, next_id=old.next_id, skipped_rows=old.skipped_rows
+        )
+        if "offsets" not in old.columns and old.rows:
+            draft.new_column("points", view.take(np.zeros(0, np.int64)), old.live_rows)
+        with job.progress.phase("copying", old.live_rows) as advance:
+            for live, points in view.live_blocks(job.block_bytes):
+                rows.append(draft, points, view.ids.of(live), old.live_rows)
+                draft.checkpoint_if_due()
+                advance(len(live))
+        rows.index_ids(draft, job)
+        tables.update(draft, job)
+        draft.commit()
+
+
+def _require_room(folder: Path, view: View, stored_bytes: int, job: Job) -> None:
+    rng = planning.random_stream(view.settings, 0)
+    chosen = rng.permutation(view.live_sample(planning.sample_size(view.row_bytes), rng))
+    sample = Sample(view.take(chosen), view.live_rows, view.manifest.dim)
+    cost = planning.Cost.of(planning.plan_family(sample, view.settings), view.live_rows, job)
+    copied = stored_bytes * view.live_rows // max(1, view.manifest.rows)
+    if view.manifest.deleted_rows or view.manifest.id_tables:
+        copied += view.live_rows * planning.ID_BYTES
+    needed = format_size(copied + cost.kept + cost.scratch)
+    job.progress.say(f"compacting needs about {needed} of free disk until it is done")
+    cost.require(folder, job, copied)

@@ -1,0 +1,141 @@
+"""Appending points and their ids to a draft."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bigLSH.building import segments
+from bigLSH.building.job import Job
+from bigLSH.errors import InvalidInput
+from bigLSH.families.base import Hashed
+from bigLSH.families.packed import packed_records
+from bigLSH.inputs import MAX_ROWS, Block, Source, as_lossless
+from bigLSH.searching.ids import Ids, as_text, encoded, id_keys
+from bigLSH.sets import Points, Sets
+from bigLSH.store.draft import Draft
+
+_ID_BLOCK = 1 << 15
+
+
+def append(draft: Draft, points: Points, ids: np.ndarray, expected_rows: int) -> None:
+    manifest, count = draft.manifest, len(ids)
+    if manifest.rows + count > MAX_ROWS:
+        raise InvalidInput(f"an index holds at most {MAX_ROWS:,} rows; compact it, or use shards")
+    expected_rows = max(expected_rows, count)
+    if isinstance(points, Sets):
+        draft.append_ragged(("points", "offsets"), points.values, points.offsets, expected_rows)
+    else:
+        draft.append("points", points, expected_rows)
+    if ids.dtype == object:
+        texts = encoded(ids)
+        values, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+        draft.append_ragged(("ids", "id_offsets"), values, offsets, expected_rows)
+    else:
+        if manifest.implicit_ids == manifest.rows:
+            differing = np.flatnonzero(ids != np.arange(manifest.rows, manifest.rows + count))
+            implicit = int(differing[0]) if len(differing) else count
+            manifest.implicit_ids += implicit
+        else:
+            implicit = 0
+        if implicit < count:
+            draft.append("ids", ids[implicit:], expected_rows)
+        manifest.next_id = max(manifest.next_id, int(ids.max()) + 1)
+    manifest.rows += count
+
+
+def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy: bool) -> None:
+    """Copy a source in, from where the draft's progress says that it stopped."""
+    manifest, progress = draft.manifest, draft.progress
+    first_id = progress.setdefault("first_id", manifest.next_id)
+    with job.progress.phase("loading", source.rows, done=progress.get("consumed", 0)) as advance:
+        for block in blocks:
+            points = _conforming_points(draft, source, block, lossy)
+            append(draft, points, _conforming_ids(draft, block, first_id), source.rows or 0)
+            progress["consumed"] = int(block.positions[-1]) + 1
+            draft.checkpoint_if_due()
+            advance(len(points))
+    if source.skipped:
+        manifest.skipped_rows += source.skipped
+        job.progress.say(f"skipped {source.skipped:,} bad rows")
+
+
+def _conforming_points(draft: Draft, source: Source, block: Block, lossy: bool) -> Points:
+    manifest = draft.manifest
+    if isinstance(block.points, Sets):
+        return block.points
+    manifest.dim = manifest.dim or source.dim
+    padding = manifest.settings["packed"] and source.dim == -(-(manifest.dim or 0) // 8) * 8
+    if source.dim != manifest.dim and not padding:
+        raise InvalidInput(
+            f"{block.locate(0)} has {source.dim} dimensions, but the index has {manifest.dim}; "
+            "give rows of the index's width"
+        )
+    column = manifest.columns.get("points")
+    return (
+        as_lossless(block.points, np.dtype(column.dtype), block, lossy) if column else block.points
+    )
+
+
+def _conforming_ids(draft: Draft, block: Block, first_id: int) -> np.ndarray:
+    are_text = "id_offsets" in draft.manifest.columns
+    if block.ids is None:
+        if are_text:
+            raise InvalidInput("this index has string ids; give an id for each new row")
+        if first_id + int(block.positions[-1]) >= 2**63:
+            raise InvalidInput("automatic ids would pass 2^63 - 1; give an id for each new row")
+        return first_id + block.positions
+    if block.ids.dtype == object and draft.manifest.rows and not are_text:
+        raise InvalidInput(
+            f"{block.locate(0)} has the string id {block.ids[0]!r}, but this index has integer "
+            "ids; give integers"
+        )
+    ids = as_text(block.ids) if are_text else block.ids
+    listed = ids.tolist()
+    if len(set(listed)) < len(listed):
+        places: dict[object, int] = {}
+        later = next(i for i, own in enumerate(listed) if places.setdefault(own, i) != i)
+        raise InvalidInput(
+            f"{block.locate(later)} repeats the id {listed[later]!r} of "
+            f"{block.locate(places[listed[later]])}; give each row an id of its own"
+        )
+    return ids
+
+
+def _id_blocks(rows: range) -> Iterator[range]:
+    return (rows[start : start + _ID_BLOCK] for start in range(0, len(rows), _ID_BLOCK))
+
+
+def index_ids(draft: Draft, job: Job) -> None:
+    """File the ids of the rows that no id table covers yet."""
+    manifest = draft.manifest
+    covered = manifest.id_tables[-1].stop if manifest.id_tables else manifest.implicit_ids
+    if covered == manifest.rows:
+        return
+    ids = Ids(draft.snapshot())
+
+    def hash_ids(rows: range) -> Hashed:
+        return Hashed.of_keys(id_keys(ids.of(np.arange(rows.start, rows.stop)))[None])
+
+    content = segments.Content("id_table", 1, 0, _id_blocks, hash_ids, packed_records)
+    segments.extend(draft, manifest.id_tables, manifest.implicit_ids, content, job)
+
+
+def settle_ids(draft: Draft, source: Source, first: int, replace: bool) -> None:
+    """Leave one live row for each id of the rows from `first` on, or refuse."""
+    ids, start = Ids(draft.snapshot()), max(first, draft.manifest.implicit_ids)
+    for block in _id_blocks(range(start, draft.manifest.rows)):
+        own = ids.of(np.arange(block.start, block.stop))
+        places, rows = ids.find(own)
+        earlier = rows < block.start + places
+        places, rows = places[earlier], rows[earlier]
+        refused = np.flatnonzero(rows >= first if replace else rows >= 0)
+        if len(refused):
+            worst = refused[np.argmin(places[refused])]
+            place, row = int(places[worst]), int(rows[worst])
+            name = ", ".join(source.files[:3]) or "the input"
+            where = f"{name}, row {block.start + place - first} has the id {own.tolist()[place]!r}"
+            if row >= first:
+                raise InvalidInput(f"{where}, as row {row - first} has; give each row its own id")
+            raise InvalidInput(f"{where}, which the index holds; use upsert to replace that row")
+        if len(rows):
+            draft.append("deleted", np.sort(rows).astype(np.uint32))

@@ -1,0 +1,35 @@
+"""Hash families, one a file."""
+
+from bigLSH import checks
+from bigLSH.errors import InvalidInput
+from bigLSH.families.base import Family
+from bigLSH.families.bit_sampling import BitSampling
+from bigLSH.families.learned import Learned
+from bigLSH.families.minhash import MinHash
+from bigLSH.families.pstable import Cauchy, Gaussian
+from bigLSH.settings import Settings
+
+# The first that suits the settings is the default.
+_ALL: tuple[type[Family], ...] = (Learned, Gaussian, Cauchy, BitSampling, MinHash)
+FAMILIES = {family.name: family for family in _ALL}
+
+
+def choose(settings: Settings) -> type[Family]:
+    suitable = [
+        family
+        for family in _ALL
+        if settings.metric in family.metrics
+        and (family.promise == "proved" or not settings.wants_random_family)
+    ]
+    if settings.family is not None:
+        checks.choice("family", settings.family, FAMILIES)
+        if FAMILIES[settings.family] not in suitable:
+            raise InvalidInput(
+                f"family={settings.family!r} does not suit metric={settings.metric!r} with these "
+                f"options; choose from {', '.join(family.name for family in suitable)}"
+            )
+    family = FAMILIES[settings.family] if settings.family else suitable[0]
+    for option in ("width", "reduce"):
+        if getattr(settings, option) is not None and option not in family.options:
+            raise InvalidInput(f"{option}= has no meaning for {family.name}; leave it out")
+    return family

@@ -1,0 +1,274 @@
+"""The public functions and the Index. They check arguments, and leave the work to the flows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from bigLSH import checks, info, options
+from bigLSH.building import build as building
+from bigLSH.building import changes, estimate, upkeep
+from bigLSH.building.job import Job
+from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId
+from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source
+from bigLSH.resources import DEFAULT_MEMORY, format_size, parse_size, thread_count
+from bigLSH.results import Result
+from bigLSH.searching import queries
+from bigLSH.searching.engine import NEVER, now
+from bigLSH.searching.reader import Reader
+from bigLSH.searching.view import View
+from bigLSH.sets import Points, Sets
+from bigLSH.settings import Settings
+from bigLSH.store import columns
+from bigLSH.store.snapshot import load_latest
+
+_BUILD_OPTIONS = options.SETTINGS | options.READING | options.JOB
+_ITEMS_BYTES = 8 << 20
+
+
+def build(
+    source: Any, path: str | Path, *, ids: Any = None, overwrite: bool = False, **keywords: Any
+) -> "Index":
+    """Build an index in the folder `path`, and open it for reading.
+
+    `source` is an array, a path, a list of paths or an iterable of blocks. The usual keywords are
+    `metric`, `recall`, `guarantee`, `radius`, `c` and `memory`; docs/api.md lists them all.
+    """
+    options.refuse_unknown(keywords, _BUILD_OPTIONS)
+    settings, job = options.settings_from(keywords), options.job_from(keywords)
+    folder, reading = options.as_path("path", path), options.reading_from(settings, keywords)
+    opened = open_source(source, reading, ids)
+    building.build(opened, folder, settings, repr(reading), job, overwrite)
+    return Index(folder, memory=job.memory, threads=job.cores)
+
+
+def plan(source: Any, *, ids: Any = None, **keywords: Any) -> dict[str, Any]:
+    """What `build` would make of these arguments, with its disk, memory and time. Writes nothing."""
+    options.refuse_unknown(keywords, _BUILD_OPTIONS)
+    settings, job = options.settings_from(keywords), options.job_from(keywords)
+    opened = open_source(source, options.reading_from(settings, keywords), ids)
+    return estimate.estimate(opened, settings, job)
+
+
+def open(path: str | Path, mode: Literal["r", "r+"] = "r", **keywords: Any) -> "Index":
+    """Open an index; "r+" allows changes. Keywords: memory, threads, lock_timeout, progress."""
+    return Index(path, mode, **keywords)
+
+
+class Index:
+    """An open index. Each call sees the last commit. Threads and forked children may share it."""
+
+    def __init__(self, path: str | Path, mode: str = "r", **keywords: Any) -> None:
+        checks.choice("mode", mode, ("r", "r+"))
+        options.refuse_unknown(keywords, options.JOB)
+        self.path, self.mode, self._keywords = options.as_path("path", path), mode, keywords
+        self._memory = parse_size(keywords.get("memory") or DEFAULT_MEMORY)
+        self._threads = thread_count(keywords.get("threads"))
+        self._open_reader: Reader | None = Reader(self.path)
+        self._query_reading: tuple[Settings | None, Reading] = None, Reading()
+
+    def search(
+        self,
+        q: Any,
+        k: int = 10,
+        *,
+        c: float = 1.0,
+        recall: float | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+        timeout: float | None = None,
+    ) -> Result:
+        """The k nearest rows. With `c`, each may be up to c times further than the true one."""
+        terms = self._terms(recall, only, exclude, threads, timeout)
+        view, batch, single = self._prepare(q)
+        k, c = checks.whole("k", k, 1, MAX_K), checks.number("c", c, 1)
+        try:
+            return queries.search(view, batch, single, k, c, terms)
+        except MemoryError:
+            size = format_size(16 * k * len(batch))
+            raise NotEnoughMemory(f"the answer takes {size}; ask in smaller batches") from None
+
+    def within(
+        self,
+        q: Any,
+        r: float | None = None,
+        *,
+        recall: float | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Every row within r, inclusive: a Result, or a list of them for a batch."""
+        terms = self._terms(recall, only, exclude, threads, timeout)
+        view, batch, single = self._prepare(q)
+        results = queries.within(view, batch, _radius(view, r), terms)
+        return results[0] if single else results
+
+    def near(
+        self,
+        q: Any,
+        r: float | None = None,
+        c: float | None = None,
+        *,
+        give_up: bool = True,
+        recall: float | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """One row within c * r, or none. If a row lies within r, none is unlikely.
+
+        Returns a Result, or a list of them for a batch.
+        """
+        terms = self._terms(recall, only, exclude, threads, timeout)
+        view, batch, single = self._prepare(q)
+        c = view.settings.c if c is None else checks.number("c", c, 1)
+        results = queries.near(view, batch, _radius(view, r), c, give_up, terms)
+        return results[0] if single else results
+
+    def add(self, source: Any, ids: Any = None, *, lossy: bool = False, **keywords: Any) -> Any:
+        """Add rows in one durable commit, and return their ids."""
+        return self._add(source, ids, None, lossy, keywords)
+
+    def upsert(
+        self,
+        source: Any,
+        ids: Any = None,
+        delete: Any = (),
+        *,
+        lossy: bool = False,
+        **keywords: Any,
+    ) -> Any:
+        """Remove the ids in `delete`, and add rows in place of any with their ids: one commit."""
+        return self._add(source, ids, as_ids(delete), lossy, keywords)
+
+    def delete(self, ids: Any) -> int:
+        """Remove rows in one durable commit, and return how many existed."""
+        return changes.delete(self.path, as_ids(ids), self._job({}))
+
+    def compact(self, **keywords: Any) -> None:
+        """Write the live rows afresh, with a new plan. This also mends damaged tables."""
+        options.refuse_unknown(keywords, options.JOB)
+        changes.compact(self.path, self._job(keywords))
+
+    def get(self, ids: Any) -> Any:
+        """The points with these ids, in order; one point for one id."""
+        view, wanted = self._reader.view(), as_ids(ids)
+        places, found = view.ids.find(wanted)
+        rows = np.full(len(wanted), -1)
+        rows[places] = found
+        if (rows < 0).any():
+            missing = wanted[rows < 0].tolist()
+            others = f" (nor {len(missing) - 1:,} more of those given)" if missing[1:] else ""
+            raise UnknownId(f"{self.path} has no row with the id {missing[0]!r}{others}")
+        points = _as_given(view, view.take(rows))
+        return points[0] if np.isscalar(ids) else points
+
+    def items(self) -> Iterator[tuple[np.ndarray, Any]]:
+        """The live (ids, points) of one commit, in blocks, in row order."""
+        view = self._reader.view()
+        blocks = view.live_blocks(min(_ITEMS_BYTES, self._memory // 32))
+        return ((view.ids.of(rows), _as_given(view, points)) for rows, points in blocks)
+
+    @property
+    def points(self) -> Any:
+        """The stored points as a read-only zarr.Array. Positions are not ids."""
+        if "points" not in self._reader.manifest().columns:
+            raise InvalidInput(f"{self.path} has never held a point; add some first")
+        return load_latest(
+            self.path, lambda commit: columns.as_zarr(self.path, commit.manifest.columns["points"])
+        )
+
+    def info(self) -> dict[str, Any]:
+        return info.describe(self._reader.manifest())
+
+    def verify(self) -> dict[str, int]:
+        """Check every stored byte against its checksum. Raises on damage."""
+        return upkeep.verify(self._reader.folder)
+
+    def backup(self, path: str | Path) -> None:
+        """Copy one commit to a new folder, checking it on the way. Writers may go on meanwhile."""
+        upkeep.backup(self._reader.folder, options.as_path("path", path))
+
+    def close(self) -> None:
+        self._open_reader = None
+
+    def __len__(self) -> int:
+        return self._reader.manifest().live_rows
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Index, **self._keywords), (str(self._reader.folder), self.mode)
+
+    def __repr__(self) -> str:
+        return f"bigLSH.Index({str(self.path)!r}, mode={self.mode!r})"
+
+    @property
+    def _reader(self) -> Reader:
+        reader = self._open_reader
+        if reader is None:
+            raise InvalidInput(f"{self.path} was closed; open it again")
+        return reader
+
+    def _prepare(self, q: Any) -> tuple[View, Points, bool]:
+        view = self._reader.view()
+        settings, reading = self._query_reading
+        if settings is not view.settings:
+            reading = replace(options.reading_from(view.settings, {}), role="queries")
+            self._query_reading = view.settings, reading
+        return view, *as_queries(q, reading, view.manifest.dim)
+
+    def _terms(
+        self, recall: Any, only: Any, exclude: Any, threads: Any, timeout: Any
+    ) -> queries.Terms:
+        deadline = NEVER
+        if timeout is not None:
+            deadline = now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
+        return queries.Terms(
+            None if recall is None else checks.recall(recall),
+            None if only is None else as_ids(only),
+            None if exclude is None else as_ids(exclude),
+            self._threads if threads is None else checks.whole("threads", threads, 1, 4096),
+            deadline,
+        )
+
+    def _job(self, keywords: dict[str, Any]) -> Job:
+        if self.mode != "r+":
+            raise ReadOnly(f"{self._reader.folder} is open for reading; open it with mode='r+'")
+        self._reader.manifest()
+        return options.job_from({"progress": False} | self._keywords | keywords)
+
+    def _add(self, source: Any, ids: Any, delete: Any, lossy: bool, keywords: Any) -> np.ndarray:
+        options.refuse_unknown(keywords, (options.READING | options.JOB) - {"shingle"})
+        job, settings = self._job(keywords), Settings(**self._reader.manifest().settings)
+        opened = open_source(source, options.reading_from(settings, keywords), ids)
+        return changes.add(self.path, opened, settings.metric, job, lossy, delete)
+
+
+def _radius(view: View, r: Any) -> float:
+    if r is not None:
+        return checks.number("r", r, 0)
+    if view.settings.radius is None:
+        raise InvalidInput("this index was built without a radius; give r= (-r)")
+    return view.settings.radius
+
+
+def _as_given(view: View, points: Points) -> Any:
+    """Stored points in the form that the index takes them in."""
+    if isinstance(points, Sets):
+        return np.split(points.values, points.offsets[1:-1]) if len(points) else []
+    if view.metric.kind == "bits" and not view.settings.packed:
+        return np.unpackbits(points.astype(np.uint8), axis=1, count=view.manifest.dim)
+    return points

@@ -1,0 +1,58 @@
+"""What an index says about itself."""
+
+from typing import Any
+
+from bigLSH import families
+from bigLSH.settings import Settings
+from bigLSH.store.integrity import size_of
+from bigLSH.store.manifest import FORMAT_VERSION, Manifest
+
+_DELETED_SHARE, _SEGMENTS, _GROWTH = 0.2, 6, 1.5
+
+
+def describe(manifest: Manifest) -> dict[str, Any]:
+    settings, columns = Settings(**manifest.settings), manifest.columns
+    family = families.choose(settings)
+    plan = manifest.plan or {"family": family.name, "n_tables": 0, "hashes_per_table": 0}
+    optional = {name: getattr(settings, name) for name in ("radius", "reduce", "shingle")}
+    if settings.radius is not None:
+        optional.update(c=settings.c, plan=settings.plan)
+
+    def column_bytes(*roles: str) -> int:
+        return sum(size_of(columns[role]) for role in roles if role in columns)
+
+    return {
+        "rows": manifest.live_rows,
+        "dim": manifest.dim,
+        "dtype": columns["points"].dtype if "points" in columns else None,
+        "metric": settings.metric,
+        "packed": settings.packed,
+        "recall": settings.recall,
+        "promise": family.promise if manifest.plan else "exact",
+        **{name: value for name, value in optional.items() if value is not None},
+        **plan,
+        "seed": settings.seed,
+        "ids": "string" if "id_offsets" in columns else "int64",
+        "deleted_rows": manifest.deleted_rows,
+        "skipped_rows": manifest.skipped_rows,
+        "segments": len(manifest.tables),
+        "postings": manifest.indexed_rows * plan["n_tables"],
+        "disk_bytes": sum(map(size_of, manifest.parts())),
+        "points_bytes": column_bytes("points", "offsets"),
+        "tables_bytes": sum(map(size_of, manifest.tables)),
+        "codes_bytes": column_bytes("codes"),
+        "compact_advice": _compact_advice(manifest),
+        "sources": list(manifest.sources),
+        "format_version": FORMAT_VERSION,
+    }
+
+
+def _compact_advice(manifest: Manifest) -> str | None:
+    """Why compacting would pay, if it would."""
+    if manifest.deleted_rows > _DELETED_SHARE * manifest.rows:
+        return f"{manifest.deleted_rows / manifest.rows:.0%} of the stored rows are deleted"
+    if len(manifest.tables) > _SEGMENTS:
+        return f"each probe reads {len(manifest.tables)} segments"
+    if manifest.plan and manifest.rows > _GROWTH * manifest.planned_rows:
+        return f"the tables were planned for {manifest.planned_rows:,} rows"
+    return None

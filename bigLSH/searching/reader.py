@@ -1,0 +1,43 @@
+"""Following an index's commits, without ever waiting for its writer."""
+
+from pathlib import Path
+
+from bigLSH.errors import Damaged
+from bigLSH.searching.view import View
+from bigLSH.store.manifest import Manifest
+from bigLSH.store.snapshot import Commit, Snapshot, load_latest
+
+
+class Reader:
+    """Safe across threads and forks, because it holds no lock: its state is swapped whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._commit = load_latest(folder, lambda commit: commit)
+        self._viewed: tuple[Commit, View] | None = None
+
+    def manifest(self) -> Manifest:
+        commit = self._commit
+        if not commit.is_current():
+            commit = self._commit = load_latest(self.folder, lambda commit: commit)
+        return commit.manifest
+
+    def view(self) -> View:
+        viewed = self._viewed
+        if viewed is None or not viewed[0].is_current():
+            viewed = self._viewed = load_latest(self.folder, self._load)
+            self._commit = viewed[0]
+        return viewed[1]
+
+    def _load(self, commit: Commit) -> tuple[Commit, View]:
+        earlier = self._viewed[1].snapshot if self._viewed else None
+        snapshot = Snapshot(self.folder, commit.manifest, earlier)
+        view = View(snapshot)
+        try:
+            view.pin()
+        except Damaged:
+            # Intact points stay readable; whatever needs the damaged part raises again.
+            if not commit.is_current():
+                raise
+        snapshot.return_loans()
+        return commit, view

@@ -1,0 +1,60 @@
+"""The options of a build that the index keeps, and plans by again as it grows."""
+
+from dataclasses import dataclass
+
+from bigLSH import checks
+from bigLSH.errors import InvalidInput
+from bigLSH.metrics import METRICS
+
+MOST_TABLES, MOST_HASHES = 8192, 4096
+
+
+@dataclass
+class Settings:
+    metric: str = "euclidean"
+    recall: float = 0.95
+    guarantee: bool = False
+    radius: float | None = None
+    c: float = 2.0
+    plan: str = "sample"
+    family: str | None = None
+    n_tables: int | None = None
+    hashes_per_table: int | None = None
+    width: float | None = None
+    reduce: float | None = None
+    seed: int = 0
+    packed: bool = False
+    shingle: int | str | None = None
+    chunk_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.choice("metric", self.metric, METRICS)
+        checks.choice("plan", self.plan, ("sample", "theorem"))
+        self.recall = checks.recall(self.recall)
+        self.c = checks.number("c", self.c, 1)
+        self.seed = checks.whole("seed", self.seed, 0, 2**64 - 1)
+        self.guarantee, self.packed = bool(self.guarantee), bool(self.packed)
+        for name, most in (
+            ("n_tables", MOST_TABLES),
+            ("hashes_per_table", MOST_HASHES),
+            ("chunk_rows", 2**32),
+        ):
+            if getattr(self, name) is not None:
+                setattr(self, name, checks.whole(name, getattr(self, name), 1, most))
+        for name, limits in (("radius", (0,)), ("width", (1e-300,)), ("reduce", (0.01, 1))):
+            if getattr(self, name) is not None:
+                setattr(self, name, checks.number(name, getattr(self, name), *limits))
+        if self.plan == "theorem" and not (self.radius and self.c > 1):
+            raise InvalidInput("plan='theorem' needs a radius above 0 and c above 1")
+        if self.reduce and self.metric not in ("euclidean", "cosine"):
+            raise InvalidInput(f"reduce= does not preserve {self.metric} distances; leave it out")
+        if self.shingle is not None and self.metric != "jaccard":
+            raise InvalidInput("shingle= turns text into sets; use it with metric='jaccard'")
+        if self.packed and self.metric != "hamming":
+            raise InvalidInput("packed=True means packed bits; use it with metric='hamming'")
+
+    @property
+    def wants_random_family(self) -> bool:
+        given = (self.radius, self.reduce, self.width, self.hashes_per_table)
+        several_tables = (self.n_tables or 1) > 1
+        return self.guarantee or several_tables or any(value is not None for value in given)
