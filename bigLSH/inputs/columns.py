@@ -13,7 +13,7 @@ from bigLSH.inputs.reading import NO_IDS, Reading, flag
 
 Kind = Literal["list", "tokens", "integer", "number", "text", "other"]  # tokens: lists of strings
 
-_FRAME_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_FRAME_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _ID_LIKE = re.compile(r"(?i:(.*[_ .-])?(ids?|idx|index|key|row|no|pk|uid))|.*[a-z](Id|ID)")
 _LABEL_LIKE = re.compile(r"(?i)labels?|class|target|category|cluster")
 
@@ -30,6 +30,7 @@ class Choice:
     points: list[int]  # places of the columns
     id: int | None
     spread: bool  # a number in each column, rather than a whole point in one
+    names: list[str]  # of the columns of points
 
 
 def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Choice:
@@ -49,7 +50,7 @@ def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Ch
         id_place = None
     elif id_place is None:
         id_place = _infer_id(columns, points, spread, reading, name)
-    return Choice(points, id_place, spread)
+    return Choice(points, id_place, spread, [columns[place].name for place in points])
 
 
 def _plain(name: str) -> str:
@@ -102,15 +103,14 @@ def _infer_points(
     if reading.kind != "sets":
         wanted, found = "numbers", of_kind("list")
         if not found and (spread := of_kind("integer", "number")):
-            _check_all_coordinates(columns, spread, id_place, reading, name)
+            _check_all_coordinates(columns, spread, id_place, name)
             return spread
     elif reading.shingle is None:
         wanted, found = "lists", of_kind("list", "tokens")
         if not found and of_kind("text"):
             raise InvalidInput(f"{name}: {NEEDS_SHINGLE}")
     else:
-        wanted, found = "text", of_kind("text")
-        found = [place for place in found if _plain(columns[place].name) == "text"] or found
+        wanted, found = "text", _matches(columns, "text") or of_kind("text")
     if len(found) == 1:
         return found
     names = listed([columns[place].name for place in found or range(len(columns))])
@@ -121,7 +121,7 @@ def _infer_points(
 
 
 def _check_all_coordinates(
-    columns: Sequence[Column], spread: list[int], id_place: int | None, reading: Reading, name: str
+    columns: Sequence[Column], spread: list[int], id_place: int | None, name: str
 ) -> None:
     """An id or a label taken for a coordinate, or a coordinate left out, would go unnoticed."""
     for place in range(spread[0], spread[-1] + 1):
@@ -130,7 +130,7 @@ def _check_all_coordinates(
             continue
         if column.kind not in ("integer", "number"):
             doubt = "is not numeric, but lies between columns that are"
-        elif (column.counts_rows and reading.id_column is None) or (
+        elif (column.counts_rows and id_place is None) or (
             (column.kind == "integer" and _ID_LIKE.fullmatch(column.name.strip()))
             or _LABEL_LIKE.fullmatch(column.name.strip())
         ):

@@ -75,7 +75,7 @@ def mixed_ids(where: str) -> str:
 def _checked_id(item: Any, id_type: str | None) -> tuple[int | str | None, str | None]:
     if item is None or (isinstance(item, str) and not item):
         return None, "the id is missing"
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    if isinstance(item, int | np.integer) and not isinstance(item, bool | np.timedelta64):
         if id_type == "str":
             return str(item), None
         if int(item) in _INT64:

@@ -1,5 +1,6 @@
 """Making `Sets` from collections, matrices and texts. Unusable rows are noted in `faults`."""
 
+import unicodedata
 from collections.abc import Set
 from itertools import chain, pairwise
 from typing import Any
@@ -57,6 +58,8 @@ def _from_texts(rows: Any, shingle: int | str, faults: Faults) -> Sets:
         elif len(text) > MAX_LINE:
             faults.setdefault(place, f"the text is past the limit of {MAX_LINE:,} characters")
             texts[place] = ""
+        elif not text.isascii():
+            texts[place] = unicodedata.normalize("NFC", text)
     words, span = parse_shingle(shingle)
     batches = [
         sorted_sets(*hash_shingles(batch, words, span)) for batch in batched(texts, _BATCH_BYTES)

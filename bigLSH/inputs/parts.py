@@ -40,12 +40,13 @@ class Part:
     width: int | None = None
     dtype: np.dtype | None = None
     id_texts: Callable[[], Iterable[str]] | None = None
+    columns: list[str] = field(default_factory=list)
 
 
 class Record(NamedTuple):
     """One row of a text file."""
 
-    line: int
+    line: int  # 0 if unknown
     value: Any
     id: Any = None
     fault: str | None = None
@@ -83,7 +84,8 @@ def record_chunks(records: Iterable[Record], max_bytes: int, has_ids: bool) -> I
     for batch in batched(records, max_bytes, lambda row: weight(row.value) + weight(row.id)):
         lines, values, ids, faults = zip(*batch, strict=True)
         found = {place: fault for place, fault in enumerate(faults) if fault}
-        yield Chunk(first, list(values), list(ids) if has_ids else None, found, np.array(lines))
+        labels, numbers = list(ids) if has_ids else None, np.array(lines) if lines[0] else None
+        yield Chunk(first, list(values), labels, found, numbers)
         first += len(batch)
 
 

@@ -12,7 +12,7 @@ from bigLSH.inputs.given_ids import GivenIds, IdCursor
 from bigLSH.inputs.ids import checked_ids, is_canonical_integer, mixed_ids
 from bigLSH.inputs.limits import check_size
 from bigLSH.inputs.members import as_sets
-from bigLSH.inputs.parts import Chunk, Faults, Part
+from bigLSH.inputs.parts import Chunk, Faults, Part, shown
 from bigLSH.inputs.reading import NO_IDS, Reading
 from bigLSH.sets import Points, Sets
 
@@ -61,6 +61,12 @@ class Source:
 
     def _agree(self, parts: Sequence[Part]) -> None:
         for part in parts:
+            first = parts[0]
+            if part.columns != first.columns and sorted(part.columns) == sorted(first.columns):
+                raise InvalidInput(
+                    f"{part.name} has the columns of {first.name} in another order; "
+                    "fix the order with --column a,b,c"
+                )
             if part.width is not None:
                 check_size(part.name, part.rows, part.width)
                 self._expect_width(part.width, part.name)
@@ -110,8 +116,10 @@ class Source:
 
     def _text_id_type(self) -> str | None:
         """Untyped ids are integers only if all are, which takes a pass of its own."""
-        if self._reading.id_type or self._given:
-            return self._reading.id_type or (self._given and self._given.id_type) or None
+        if self._reading.id_type:
+            return self._reading.id_type
+        if self._given:
+            return self._given.id_type
         texts = (text for part in self._parts if part.id_texts for text in part.id_texts())
         with suppress(InvalidInput):  # the real pass reports it, in row order
             if not all(is_canonical_integer(text) for text in texts if text):
@@ -124,6 +132,8 @@ class Source:
         """The chunk's usable rows after the first `done`, if there are any."""
         faults, locate = chunk.faults, _locator(name, chunk)
         points = self._points(name, chunk, locate)
+        if chunk.ids is not None and id_type == "int" and not self._reading.id_type:
+            _refuse_late_strings(chunk, locate)
         try:
             ids = None if chunk.ids is None else checked_ids(chunk.ids, id_type, faults)
         except WrongType as error:
@@ -195,6 +205,16 @@ class Source:
 def count_rows(parts: Sequence[Part]) -> int | None:
     counts = [part.rows for part in parts if part.rows is not None]
     return sum(counts) if len(counts) == len(parts) else None
+
+
+def _refuse_late_strings(chunk: Chunk, locate: Callable[[int], str]) -> None:
+    """Only a pipe's first ids are seen in advance. Such a row is sound, so it is never skipped."""
+    for place, text in enumerate(() if chunk.ids is None else chunk.ids):
+        if text and not is_canonical_integer(text):
+            raise InvalidInput(
+                f"{locate(place)}: the id {shown(text)} follows ids that were read as integers; "
+                "give --id-type str"
+            )
 
 
 def _locator(name: str, chunk: Chunk) -> Callable[[int], str]:

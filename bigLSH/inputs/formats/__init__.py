@@ -24,7 +24,7 @@ _FORMATS = {
     "arrow": ("arrow.ipc_part", "feather", "ipc", "arrows"),
     "csv": ("delimited.delimited_part",),
     "tsv": ("delimited.delimited_part", "tab"),
-    "jsonl": ("jsonl.jsonl_part", "ndjson"),
+    "jsonl": ("jsonl.json_part", "ndjson"),
     "json": ("jsonl.json_part",),
     "glove": ("text.word_vectors_part", "word2vec", "vec"),
     "text": ("text.text_part", "txt", "lines"),

@@ -101,7 +101,7 @@ def _part(
     choice = choose_columns([Column(f.name, _kind(f.type)) for f in schema], reading, name)
     fields = [schema.field(place) for place in choice.points]
     id_name = None if choice.id is None else schema.field(choice.id).name
-    names = [field.name for field in fields]
+    names = choice.names
     wanted = list(dict.fromkeys(names if id_name is None else [*names, id_name]))
     dtype = None if reading.kind == "sets" else _dtype(name, fields, choice)
     sample = next((batch[:_SAMPLE_ROWS] for _, batch in batches(wanted, _SAMPLE_ROWS, 0)), None)
@@ -127,7 +127,7 @@ def _part(
                 ids = None if id_name is None else _ids(_plain(batch.column(id_name)))
                 yield Chunk(first + at, values, ids, faults)
 
-    return Part(name, chunks, 0 if sample is None else rows, width, dtype)
+    return Part(name, chunks, 0 if sample is None else rows, width, dtype, columns=names)
 
 
 def _storage(type_: Any) -> Any:

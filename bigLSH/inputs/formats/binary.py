@@ -67,6 +67,8 @@ def _check_length(file: File, offset: int, shape: tuple[int, ...], dtype: np.dty
     expected = offset + math.prod(shape) * dtype.itemsize
     if min(shape, default=0) < 0 or math.prod(shape[1:]) * dtype.itemsize > _MAX_ROW_BYTES:
         raise InvalidInput(f"{file.name}: the header claims shape {shape}; check its --format")
+    if file.size is None and expected == offset and len(file.head(offset + 1)) > offset:
+        raise InvalidInput(f"{file.name} has bytes after a header that claims none; save it again")
     if file.size not in (None, expected):
         state = "is cut short" if expected > (file.size or 0) else "has bytes after its last row"
         raise InvalidInput(

@@ -47,7 +47,11 @@ def parse_numbers(cells: Sequence[str]) -> tuple[np.ndarray | None, str | None]:
             return None, "a value is missing"
         if not is_number(cell):
             comma = "," in cell and is_number(cell.replace(".", "").replace(",", "."))
-            hint = "--decimal sets the decimal mark" if comma else "see --header and --id-column"
+            hint = (
+                "see --decimal; thousands marks are not read"
+                if comma
+                else "see --header and --id-column"
+            )
             return None, f"{shown(cell)} is not a number ({hint})"
     return np.array(plain, np.float64), None
 

@@ -37,10 +37,12 @@ def delimited_part(file: File, reading: Reading) -> Part:
         return (row for row in rows if row[1] != layout.repeatable_header)
 
     def records() -> Iterator[Record]:
-        return map(parse, body(_rows(file, reading, delimiter)))
+        parsed = map(parse, body(_rows(file, reading, delimiter)))
+        return _doubting_totals(parsed) if choice.spread and has_ids else parsed
 
     has_ids = choice.id is not None
     part = Part(file.name, lambda size, start: record_chunks(records(), size, has_ids))
+    part.columns = choice.names
     if reading.kind != "sets":
         parsed = (parse(row).value for row in body(iter(sample)))
         part.width = len(choice.points) if choice.spread else usual_width(parsed)
@@ -84,6 +86,19 @@ def _rows(file: File, reading: Reading, delimiter: str, previewing: bool = False
             f"{file.name}, line {line}: a quoted cell is not closed properly ({cause}); "
             f"if quotes are ordinary text, give {flag('literal_quotes')}"
         ) from None
+
+
+def _doubting_totals(records: Iterator[Record]) -> Iterator[Record]:
+    """A spreadsheet's row of totals is not a point. The sums tell it from the word "total"."""
+    sums, count = 0.0, 0
+    for record in records:
+        if record.value is not None:
+            named = record.id.strip(" :").lower() in ("total", "totals", "grand total", "sum")
+            if named and count > 1 and np.allclose(record.value, sums, rtol=1e-3):
+                record = record._replace(fault="it is the total of the rows above")
+            with np.errstate(all="ignore"):
+                sums, count = sums + record.value, count + 1
+        yield record
 
 
 def _parser(layout: Layout, choice: Choice, reading: Reading) -> Callable[[Row], Record]:

@@ -1,7 +1,7 @@
 """JSON Lines, a list or an object on each line; and a small JSON file that is a list of those."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -17,24 +17,30 @@ from bigLSH.inputs.parts import Part, Record, empty_part, record_chunks, shown
 from bigLSH.inputs.reading import NO_IDS, Reading
 
 _SAMPLE_ROWS = 200
-
-
-def jsonl_part(file: File, reading: Reading) -> Part:
-    def parsed(lines: Any) -> Iterator[Record]:
-        return (_parse(number, line) for number, line in enumerate(lines, 1) if line.strip())
-
-    filled = (line for line in file.lines(reading.encoding, preview=True) if line.strip())
-    sample = list(parsed(preview(filled)))
-    return _part(file, sample, lambda: parsed(file.lines(reading.encoding)), reading)
+_KINDS: dict[type, Kind] = {int: "integer", float: "number", bool: "number", str: "text"}
+_LIST_KINDS: dict[type, Kind] = {str: "tokens", dict: "other"}
 
 
 def json_part(file: File, reading: Reading) -> Part:
-    """JSON Lines is often named .json too."""
-    filled = (line for line in file.lines(reading.encoding, preview=True) if line.strip())
-    head = list(islice(filled, 2))
-    if not head or (len(head) == 2 and not _parse(1, head[0]).fault):
-        return jsonl_part(file, reading)
+    """Either layout is found under either suffix, so the first lines decide."""
 
+    def parsed(lines: Iterable[str]) -> Iterator[Record]:
+        return (_parse(number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+    head = preview(line for line in file.lines(reading.encoding, preview=True) if line.strip())
+    if head and _is_document(head):
+        return _document_part(file, reading)
+    return _part(file, list(parsed(head)), lambda: parsed(file.lines(reading.encoding)), reading)
+
+
+def _is_document(head: list[str]) -> bool:
+    first = head[0].strip()
+    if first in ("[", "{"):
+        return True
+    return first.startswith("[") and (len(head) == 1 or first.endswith(","))
+
+
+def _document_part(file: File, reading: Reading) -> Part:
     def records() -> Iterator[Record]:
         lines, held = [], 0
         for line in file.lines(reading.encoding, preview=True):
@@ -50,16 +56,7 @@ def json_part(file: File, reading: Reading) -> Part:
         )
         return (Record(0, row) for row in (document if many else [document]))
 
-    part = _part(file, list(islice(records(), _SAMPLE_ROWS)), records, reading)
-    numbered = part.chunks
-
-    def chunks(max_bytes: int, start: int) -> Iterator[Any]:
-        for chunk in numbered(max_bytes, start):
-            chunk.lines = None
-            yield chunk
-
-    part.chunks = chunks
-    return part
+    return _part(file, list(islice(records(), _SAMPLE_ROWS)), records, reading)
 
 
 def _parse(number: int, line: str) -> Record:
@@ -76,14 +73,16 @@ def _part(
         return empty_part(file.name)
     objects = [record.value for record in sample if isinstance(record.value, dict)]
     pick: Callable[[Record], Record] = lambda record: record  # noqa: E731
-    has_ids = False
+    has_ids, names = False, []
     if objects:
         columns = _columns(objects)
         choice = choose_columns(columns, reading, file.name)
         pick, has_ids = _picker(columns, choice), choice.id is not None
+        names = choice.names
     elif reading.column is not None or reading.id_column not in (None, NO_IDS):
         raise InvalidInput(f"{file.name} holds no JSON objects; leave out --column and --id-column")
     part = Part(file.name, lambda size, start: record_chunks(map(pick, records()), size, has_ids))
+    part.columns = names
     if reading.kind != "sets":
         part.width = usual_width(pick(record).value for record in sample)
         part.dtype = np.dtype(np.float64)
@@ -91,27 +90,23 @@ def _part(
 
 
 def _columns(objects: list[dict]) -> list[Column]:
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, set[Kind]] = {}
     for fields in objects:
         for key, value in fields.items():
-            if kinds.get(key, "other") == "other" or (kinds[key], type(value)) == (
-                "integer",
-                float,
-            ):
-                kinds[key] = _kind(value)
-    return [Column(key, kind) for key, kind in kinds.items()]
+            kinds.setdefault(key, set()).add(_kind(value))
+    # A few bad values must not change what a column is taken for.
+    ranked: tuple[Kind, ...] = ("list", "tokens", "text", "number", "integer", "other")
+    return [Column(key, min(found, key=ranked.index)) for key, found in kinds.items()]
 
 
 def _kind(value: Any) -> Kind:
     if isinstance(value, list) and value:
-        inner = _kind(value[0])
-        return "tokens" if inner == "text" else "other" if isinstance(value[0], dict) else "list"
-    kinds: dict[type, Kind] = {int: "integer", float: "number", bool: "number", str: "text"}
-    return kinds.get(type(value), "other")
+        return _LIST_KINDS.get(type(value[0]), "list")
+    return _KINDS.get(type(value), "other")
 
 
 def _picker(columns: list[Column], choice: Choice) -> Callable[[Record], Record]:
-    keys = [columns[place].name for place in choice.points]
+    keys = choice.names
     id_key = None if choice.id is None else columns[choice.id].name
 
     def pick(record: Record) -> Record:

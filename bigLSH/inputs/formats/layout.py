@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.columns import Column, Kind
@@ -52,6 +53,8 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
         return hint[1]
     usual = "\t" if reading.format == "tsv" else ","
     is_text = reading.kind == "sets"
+    if is_text and lines[0].startswith("#"):
+        lines = [line for line in lines if not line.startswith("#")] or lines
     if is_text and (usual in lines[0] or reading.format == "tsv"):
         return usual
     # Free text holds any punctuation, so there only the header is evidence.
@@ -94,6 +97,7 @@ def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) 
     kinds = [_kind(cells) for cells in by_column]
     names = [cell.strip() for cell in top] if has_header else [str(n + 1) for n in range(width)]
     names[0] = names[0].removeprefix("#").strip() or ("id" if names[0] == "#" else "")
+    names = [label or f"Unnamed: {place}" for place, label in enumerate(names)]  # as pandas does
     counting = "number" in kinds and kinds[0] == "integer" and len(body) > 2
     columns = [
         Column(label, kind, place == 0 and counting and _counts(by_column[0]))
@@ -124,18 +128,26 @@ def _width(sample: list[Row]) -> int:
 
 def _without_titles(sample: list[Row], reading: Reading) -> list[Row]:
     """Drop comments and titles above the table: rows of words that are narrower than it."""
-    if reading.kind == "sets" or not sample:
+    if not sample:
         return sample
     width = _width(sample)
-    for place, (_, cells) in enumerate(sample[:-1]):
-        comment = cells[0].startswith("#") and (
-            len(cells) != width or not any(map(_is_value, sample[place + 1][1]))
-        )
-        title = _filled(cells) == 1 < width and not _is_value(cells[0])
-        bare_id = len(cells) == width and place == 0 and any(map(_is_value, sample[1][1]))
-        if not comment and (not title or bare_id):
+    for place, ((_, cells), (_, below)) in enumerate(pairwise(sample)):
+        if reading.kind == "sets":  # a text looks like a title, unless a header follows
+            dropped = _filled(cells) == 1 and any(_names_columns(row) for _, row in sample[1:10])
+            dropped = dropped and not _names_columns(cells) and width > 1
+        else:
+            has_values = any(map(_is_value, below))
+            comment = cells[0].startswith("#") and (len(cells) != width or not has_values)
+            bare_id = len(cells) == width and has_values and not _is_value(below[0])
+            dropped = comment or (_filled(cells) == 1 < width and not _is_value(cells[0]))
+            dropped = dropped and not bare_id
+        if not dropped:
             return sample[place:]
     return sample[-1:]
+
+
+def _names_columns(cells: list[str]) -> bool:
+    return any(cell.strip().lower() in ("id", "_id", "text") for cell in cells)
 
 
 def _is_value(cell: str) -> bool:
@@ -152,8 +164,8 @@ def _kind(cells: list[str]) -> Kind:
     present = [cell for cell in cells if cell.lower() not in _MISSING]
     if present and 2 * sum(map(is_list, present)) > len(present):
         return "tokens" if any(quote in present[0] for quote in "'\"") else "list"
-    values = [cell for cell in present if _is_value(cell) and not _PADDED.fullmatch(cell)]
-    if 2 * len(values) < len(present):
+    values = list(filter(_is_value, present))
+    if 2 * len(values) < len(present) or any(map(_PADDED.fullmatch, values)):  # 007 is a code
         return "text"
     return "integer" if values and all(map(_INTEGER.fullmatch, values)) else "number"
 
@@ -177,7 +189,7 @@ def _has_header(top: list[str], later: list[list[str]], reading: Reading, name: 
     telling = [cell for cell, kind in zip(top, kinds, strict=True) if kind != "text"]
     words = [c for c in telling if not _is_value(c) and c.strip().lower() not in _MISSING]
     numbers = [cell for cell in telling if _is_value(cell)]
-    if reading.kind == "sets" and not telling and not names & {"text"}:
+    if reading.kind == "sets" and not telling and not _names_columns(top):
         raise _header_doubt(name, top)
     if not numbers:
         return bool(words) or not telling or (not later and not top[0].strip())

@@ -12,7 +12,7 @@ from bigLSH.inputs.limits import check_size
 from bigLSH.inputs.members import NEEDS_SHINGLE
 from bigLSH.inputs.numbers import usual_width, wrong_length
 from bigLSH.inputs.parts import Chunk, Part, Record, batched, empty_part, record_chunks
-from bigLSH.inputs.reading import Reading
+from bigLSH.inputs.reading import NO_IDS, Reading
 
 
 def text_part(file: File, reading: Reading) -> Part:
@@ -33,7 +33,7 @@ def text_part(file: File, reading: Reading) -> Part:
 
 
 def _documents_part(file: File, reading: Reading) -> Part:
-    if reading.id_column not in (None, "none"):
+    if reading.id_column not in (None, NO_IDS):
         raise InvalidInput(f"{file.name} has no columns as plain text; give --format csv or jsonl")
 
     def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
@@ -87,8 +87,8 @@ def word_vectors_part(file: File, reading: Reading) -> Part:
     if rows is not None and file.size is not None and 2 * rows * width > file.size:
         raise _wrong_count(file, f"{rows:,} rows of {width} values", f"{file.size:,} bytes")
 
-    def numbered(previewing: bool = False) -> Iterator[tuple[int, str]]:
-        lines = enumerate(file.lines(reading.encoding, previewing), 1)
+    def numbered() -> Iterator[tuple[int, str]]:
+        lines = enumerate(file.lines(reading.encoding), 1)
         filled = ((number, line) for number, line in lines if line.strip(" \t\r\n"))
         if declared:
             next(filled)
