@@ -30,6 +30,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "memory": {"default": "512MB", "help": "the build's cap"},
     "threads": {"type": int, "default": thread_count(None), "help": "for every build compared"},
     "diskann-python": {"type": Path, "help": "a Python that has diskannpy; adds DiskANN"},
+    "skip-hnsw": {"action": "store_true", "help": "leave out LanceDB's graph, a slow build"},
     "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
     "adds": {"type": int, "default": 100, "help": "how many adds to make"},
     "copies": {"type": int, "default": 56, "help": "how many copies, up to 64"},
@@ -41,11 +42,11 @@ SHARED = ("metric", "queries", "recall", "work", "json")
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
-    "peers": ("build and tune the peers ahead of time", {"diskann-python": {}}),
+    "peers": ("build and tune the peers ahead of time", {"diskann-python": {}, "skip-hnsw": {}}),
     "build": ("build time, memory and size", {"radius": {}, "memory": {}, "threads": {}}),
     "guarantee": ("proved `search`, and `near` if given a radius, against a scan", {"radius": {}}),
-    "speed": ("warm and cold queries against the peers", {"diskann-python": {}}),
-    "curve": ("draw recall against queries a second", {"output": {}}),
+    "speed": ("warm and cold queries against the peers", {"diskann-python": {}, "skip-hnsw": {}}),
+    "curve": ("draw recall against queries a second", {"output": {}, "skip-hnsw": {}}),
     "recall": ("asked against measured recall", {"guarantee": {}, "queries": {"default": 400}}),
     "growth": ("costs on DATA against LARGER", {"guarantee": {}, "memory": {}, "threads": {}}),
     "adds": ("small adds to DATA against LARGER", {"guarantee": {}, "adds": {}}),
@@ -102,20 +103,34 @@ def parse_arguments() -> argparse.Namespace:
         command.add_argument("data", type=Path, metavar="DATA")
         if "LARGER" in summary:
             command.add_argument("larger", type=Path, metavar="LARGER")
-        for option, changes in ({option: {} for option in SHARED} | own).items():
-            command.add_argument(f"--{option}", **OPTIONS[option] | changes)
+        for option in dict.fromkeys([*own, *SHARED]):
+            command.add_argument(f"--{option}", **OPTIONS[option] | own.get(option, {}))
     return parser.parse_args()
+
+
+def unleash_blas() -> None:
+    """Give every library the CPU's widest instructions. Must run before NumPy is imported.
+
+    FAISS bundles an OpenBLAS that takes CPUs newer than itself for SSE-only ones, at a
+    quarter of the speed, so leaving the choice to it would flatter bigLSH.
+    """
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if "avx2" in flags:
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512bw" in flags else "Haswell"
 
 
 def main() -> None:
     args = parse_arguments()
-    # These pin BLAS to older instructions, which would slow the peers. NumPy reads them on import.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(name, None)
+    unleash_blas()
     from bench.dataset import Dataset
     from bench.report import Report
 
-    run = vars(args) | {"platform": platform.platform(), "cores": thread_count(None)}
+    run: dict[str, Any] = vars(args) | {
+        "platform": platform.platform(),
+        "cores": thread_count(None),
+    }
     for name in {"data", "larger"} & set(run):
         try:
             setattr(args, name, Dataset(run[name], args.metric, args.work, args.queries))

@@ -23,7 +23,7 @@ class Variant:
     name: str
     knob: str
     values: Sequence[Any]
-    search: Callable[[np.ndarray, Any], Sequence[Any]]  # (queries, value) -> ids for each
+    search: Callable[[np.ndarray, Any], Any]  # (queries, value) -> ids for each
     path: Path
     remember: bool = True
 

@@ -71,7 +71,7 @@ def run(args: Namespace, report: Report) -> None:
             [indexes.variant(index, path, batched=False)],
             faiss_ivf.in_ram(data),
             faiss_ivf.mapped(data),
-            lance.variants(data),
+            lance.variants(data, args.skip_hnsw),
         ]
         curves = {name: frontier(data, each) for name, each in zip(STYLES, libraries, strict=True)}
     title = f"{data.name}: {data.rows:,} x {data.dim}, warm, one thread (LanceDB: its own threads)"

@@ -9,8 +9,9 @@ from bench.report import Report
 
 def run(args: Namespace, report: Report) -> None:
     data, rows = args.data, []
-    for variants in (faiss_ivf.mapped, faiss_ivf.in_ram, lance.variants):
-        for rough in sweep.reaching(data, variants(data), args.recall)[:3]:
+    libraries = faiss_ivf.mapped(data), faiss_ivf.in_ram(data), lance.variants(data, args.skip_hnsw)
+    for variants in libraries:
+        for rough in sweep.reaching(data, variants, args.recall)[:3]:
             rows.append(sweep.measure(data, rough.variant, rough.value).row())
     if args.diskann_python:
         rows.append(diskann.fastest(data, args.diskann_python, args.recall))

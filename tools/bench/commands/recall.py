@@ -70,13 +70,14 @@ def _matrix(data: Dataset, index: bigLSH.Index, kind: str, queries: np.ndarray) 
 
 
 def run(args: Namespace, report: Report) -> None:
-    data, rows = args.data, []
+    data = args.data
+    rows: list[Row] = []
     with bigLSH.open(indexes.kept(data, guarantee=args.guarantee)) as index:
         for kind, queries in query_kinds(data).items():
             rows += _matrix(data, index, kind, queries)
         stored = some_rows(data.base, 2000, seed=3)
         ids = index.search(stored, 1, recall=min(ASKED)).ids
-        lost = np.count_nonzero(data.found(stored, ids, np.full(len(stored), 1e-9)) == 0)
+        lost = int(np.sum(data.found(stored, ids, np.full(len(stored), 1e-9)) == 0))
     with indexes.scratch(args.work) as folder:
         direction = np.linalg.svd(stored - stored.mean(0), full_matrices=False)[2][0]
         order = np.argsort(np.concatenate([block @ direction for block in data.blocks()]))

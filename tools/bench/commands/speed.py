@@ -17,7 +17,7 @@ def _warm(args: Namespace, report: Report, singly: Variant, index: bigLSH.Index)
     """Gives bigLSH's swept and plain settings."""
     data, batched = args.data, indexes.variant(index, singly.path, batched=True)
     mapped = sweep.fastest(data, faiss_ivf.mapped(data), args.recall)
-    lance_best = sweep.fastest(data, lance.variants(data), args.recall, finalists=1)
+    lance_best = sweep.fastest(data, lance.variants(data, args.skip_hnsw), args.recall, finalists=1)
     in_ram = sweep.fastest(data, faiss_ivf.in_ram(data), args.recall, finalists=3)
     batch = sweep.fastest(data, [batched], args.recall)
     single = sweep.measure(data, singly, sweep.least_value(data, singly, args.recall))

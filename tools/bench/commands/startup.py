@@ -25,7 +25,7 @@ def run(args: Namespace, report: Report) -> None:
     path = indexes.kept(args.data, guarantee=args.guarantee)
     with indexes.scratch(args.work) as folder:
         np.save(folder / "query.npy", args.data.queries[:1])
-        commands = {
+        commands: dict[str, list] = {
             "import numba, lmdb": [sys.executable, "-c", "import numba, lmdb"],
             "biglsh search": [biglsh, "search", path, folder / "query.npy", "-k", "10"],
             "biglsh --version": [biglsh, "--version"],

@@ -61,8 +61,8 @@ def mapped(data: Dataset, prefetch_threads: int = 0) -> list[Variant]:
     variants = []
     for lists in list_counts(data):
         file = _flat_file(data, lists)
-        index = faiss.read_index(str(file), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
-        on_disk: Any = faiss.downcast_InvertedLists(faiss.extract_index_ivf(index).invlists)
+        index: Any = faiss.read_index(str(file), faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
+        on_disk: Any = faiss.downcast_InvertedLists(index.invlists)
         on_disk.prefetch_nthread = prefetch_threads
         probes = [effort for effort in EFFORTS if effort <= lists]
         variants.append(

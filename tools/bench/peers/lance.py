@@ -26,7 +26,7 @@ def _table(data: Dataset, name: str, config: Any) -> Any:
     return lancedb.connect(folder).open_table("points")
 
 
-def variants(data: Dataset) -> list[Variant]:
+def variants(data: Dataset, skip_hnsw: bool) -> list[Variant]:
     def search(table: Any, knob: str, refine: int, queries: np.ndarray, value: int) -> np.ndarray:
         ids = np.full((len(queries), K), -1)
         for row, query in zip(ids, data.for_peers(queries), strict=True):
@@ -46,7 +46,7 @@ def variants(data: Dataset) -> list[Variant]:
         (f"IVF{lists}_RQ", IvfRq(num_partitions=lists), "nprobes", (0, 4)),
     ]
     found = []
-    for name, config, knob, refinements in indexes:
+    for name, config, knob, refinements in indexes[1:] if skip_hnsw else indexes:
         table = _table(data, name, config)
         values = [
             effort for effort in EFFORTS if (effort >= K if knob == "ef" else effort <= lists)
