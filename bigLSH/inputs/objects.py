@@ -54,6 +54,8 @@ def is_one_point(item: Any, reading: Reading) -> bool:
     """Whether this is a single vector, set or text, rather than a batch."""
     if reading.kind == "sets" and (isinstance(item, str) or reading.shingle is not None):
         return isinstance(item, str)
+    if isinstance(item, np.ndarray) and item.dtype != object:
+        return item.ndim == 1 and len(item) > 0
     if isinstance(item, Set):
         return not any(map(is_collection, item))
     if is_table(item) or not is_sequence(item) or getattr(item, "ndim", 1) != 1:
