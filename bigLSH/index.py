@@ -17,7 +17,7 @@ from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source
 from bigLSH.resources import DEFAULT_MEMORY, format_size, parse_size, thread_count
 from bigLSH.results import Result
-from bigLSH.searching import queries
+from bigLSH.searching import joins, queries
 from bigLSH.searching.engine import NEVER, now
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
@@ -47,7 +47,7 @@ def build(
 
 
 def plan(source: Any, *, ids: Any = None, **keywords: Any) -> dict[str, Any]:
-    """What `build` would make of these arguments, with its disk, memory and time. Writes nothing."""
+    """What `build` would make of these arguments, with disk, memory and time. Writes nothing."""
     options.refuse_unknown(keywords, _BUILD_OPTIONS)
     settings, job = options.settings_from(keywords), options.job_from(keywords)
     opened = open_source(source, options.reading_from(settings, keywords), ids)
@@ -132,6 +132,24 @@ class Index:
         c = view.settings.c if c is None else checks.number("c", c, 1)
         results = queries.near(view, batch, _radius(view, r), c, give_up, terms)
         return results[0] if single else results
+
+    def pairs(
+        self, r: float | None = None, *, recall: float | None = None, threads: int | None = None
+    ) -> Iterator[joins.Pairs]:
+        """Blocks of (a, b, distance): each pair of ids within r, once, the earlier row first."""
+        return joins.pairs(self._join(r, recall, threads))
+
+    def groups(
+        self, r: float | None = None, *, recall: float | None = None, threads: int | None = None
+    ) -> Iterator[joins.Groups]:
+        """Blocks of (ids, group, keep, distance), in row order.
+
+        A row is dropped only if it lies within r of an earlier row that is kept, whose id is its
+        group. A kept row is its own group, at distance 0.
+        """
+        scratch = self._keywords.get("scratch")
+        folder = self.path.parent if scratch is None else options.as_path("scratch", scratch)
+        return joins.Dedup(self._join(r, recall, threads), folder).groups()
 
     def add(self, source: Any, ids: Any = None, *, lossy: bool = False, **keywords: Any) -> Any:
         """Add rows in one durable commit, and return their ids."""
@@ -243,6 +261,11 @@ class Index:
             self._threads if threads is None else checks.whole("threads", threads, 1, 4096),
             deadline,
         )
+
+    def _join(self, r: Any, recall: Any, threads: Any) -> joins.Join:
+        terms, view = self._terms(recall, None, None, threads, None), self._reader.view()
+        recall = terms.recall or view.settings.recall
+        return joins.Join(view, _radius(view, r), recall, terms.threads, self._memory)
 
     def _job(self, keywords: dict[str, Any]) -> Job:
         if self.mode != "r+":
