@@ -1,0 +1,88 @@
+"""`add`, `upsert`, `delete`, `get` and `compact`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import bigLSH
+from bigLSH.cli import console, flags, incoming, output
+from bigLSH.cli.query import in_pieces, values_a_batch
+from bigLSH.cli.records import Lists, Records
+from bigLSH.errors import InvalidInput
+
+_USUAL_SET = 1000
+
+
+def add(args: Namespace) -> None:
+    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+        _load(args, index, index.add, "added")
+
+
+def upsert(args: Namespace) -> None:
+    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+        delete = incoming.all_ids(args, index.info(), args.delete)
+        _load(args, index, partial(index.upsert, delete=delete), "upserted")
+
+
+def _load(args: Namespace, index: Any, change: Callable[..., np.ndarray], verb: str) -> None:
+    source, before = incoming.as_paths(args.source), index.info()
+    ids = None if args.ids is None else Path(args.ids)
+    # The output is opened first: once the change is committed, it is too late to refuse it.
+    writing: Any = nullcontext()
+    if args.output is not None:
+        inputs = output.inputs_of(args, incoming.files_of(args))
+        writing = output.writing(args.output, inputs, {"id": incoming.no_ids(before)})
+    with writing as write:
+        added = change(source, ids, lossy=args.lossy, **flags.given(args, flags.ADDED_READING))
+        for records in in_pieces(args, {"id": added}) if write else ():
+            write(records)
+    skipped = index.info()["skipped_rows"] - before["skipped_rows"]
+    if args.output != "-":
+        console.emit_json({verb: len(added), "skipped": skipped, "rows": len(index)})
+
+
+def delete(args: Namespace) -> None:
+    _require_ids(args)
+    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+        deleted = index.delete(incoming.all_ids(args, index.info(), args.ids, args.named))
+        if not deleted and any(map(os.path.isfile, args.named)):
+            console.say("biglsh: no row has such an id; give a file of ids as --ids FILE")
+        console.emit_json({"deleted": deleted, "rows": len(index)})
+
+
+def get(args: Namespace) -> None:
+    _require_ids(args)
+    with bigLSH.open(args.index, **flags.job(args)) as index:
+        info = index.info()
+        step = max(1, values_a_batch(args) // (info["dim"] or _USUAL_SET))
+        none = incoming.no_ids(info)
+        with output.writing(args.output, output.inputs_of(args), _points(index, none)) as write:
+            for ids in incoming.id_batches(args, info, args.ids, args.named):
+                for start in range(0, len(ids), step):
+                    write(_points(index, ids[start : start + step]))
+
+
+def _points(index: Any, ids: np.ndarray) -> Records:
+    points = index.get(ids)
+    if isinstance(points, list):
+        points = Lists.of(points) if points else Lists(np.zeros(0, np.int64), np.zeros(1, np.int64))
+    return {"id": ids, "point": points}
+
+
+def _require_ids(args: Namespace) -> None:
+    if not args.named and args.ids is None:
+        raise InvalidInput("no id was given; name some, or give a file of them as --ids FILE")
+
+
+def compact(args: Namespace) -> None:
+    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+        before = index.info()["disk_bytes"]
+        index.compact()
+        after = index.info()["disk_bytes"]
+        console.emit_json({"rows": len(index), "disk_bytes_before": before, "disk_bytes": after})

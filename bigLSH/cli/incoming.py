@@ -1,0 +1,92 @@
+"""Queries and ids from files, a batch at a time."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigLSH.cli import flags
+from bigLSH.errors import InvalidInput
+from bigLSH.inputs import Reading, as_ids, open_source
+from bigLSH.inputs.given_ids import open_ids
+from bigLSH.inputs.ids import is_canonical_integer
+from bigLSH.inputs.paths import expand
+from bigLSH.metrics import METRICS
+from bigLSH.sets import Points
+
+_BLOCK_BYTES = 1 << 20
+
+
+def as_paths(names: Sequence[str]) -> list[Path]:
+    """Strings could be taken for the texts to index."""
+    if not all(names):
+        raise InvalidInput("a file name is empty; check the command's arguments")
+    return list(map(Path, names))
+
+
+def files_of(args: Namespace) -> list[str]:
+    """The files that a command's SOURCE stands for."""
+    ids = getattr(args, "ids", None)
+    found = expand(args.source, getattr(args, "format", None), Path(ids) if ids else None)
+    return list(map(str, found))
+
+
+class Queries:
+    """The query files of a command, read as the index or filter described by `info` takes them."""
+
+    def __init__(self, args: Namespace, info: dict[str, Any]) -> None:
+        kind, self._dim = METRICS[info["metric"]].kind, info.get("dim")
+        given = flags.given(args, flags.QUERY_READING)
+        if given.get("packed") and kind != "bits":
+            raise InvalidInput(f"--packed is for Hamming rows, and this is {info['metric']}")
+        if kind == "bits" and info.get("packed"):
+            kind, given["packed"] = "vectors", False  # the library tells the two forms by width
+        self._bits = kind == "bits"
+        reading = Reading(kind, shingle=info.get("shingle"), role="queries", **given)
+        self._source = open_source(as_paths(args.queries), reading)
+        self.files, self.rows = self._source.files, self._source.rows
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, Points]]:
+        """Row numbers, and the queries in those rows."""
+        for block in self._source.blocks(_BLOCK_BYTES):
+            yield block.positions, self._unpacked(block.points) if self._bits else block.points
+
+    def _unpacked(self, packed: Any) -> np.ndarray:
+        bits = np.unpackbits(packed, axis=1, count=self._source.dim)
+        padded = self._dim and self._source.width == -(-self._dim // 8)
+        return bits[:, : self._dim] if padded and not bits[:, self._dim :].any() else bits
+
+
+def no_ids(info: dict[str, Any]) -> np.ndarray:
+    return np.zeros(0, object if info["ids"] == "string" else np.int64)
+
+
+def id_batches(
+    args: Namespace, info: dict[str, Any], file: str | None, named: Sequence[str] = ()
+) -> Iterator[np.ndarray]:
+    """The ids named and then those in the file, as the kind that the index has."""
+    if named:
+        yield _typed(np.array(named, object), info, "give a file of ids as --ids FILE")
+    if file is not None:
+        reading = Reading(**flags.given(args, ["encoding"]))
+        for batch in open_ids(as_paths([file])[0], reading, None).batches():
+            yield _typed(as_ids(batch), info, f"{file} must hold one on each line")
+
+
+def all_ids(
+    args: Namespace, info: dict[str, Any], file: str | None, named: Sequence[str] = ()
+) -> np.ndarray:
+    return np.concatenate([no_ids(info), *id_batches(args, info, file, named)])
+
+
+def _typed(ids: np.ndarray, info: dict[str, Any], remedy: str) -> np.ndarray:
+    if info["ids"] == "string":
+        return np.array(list(map(str, ids.tolist())), object)
+    if ids.dtype != object:
+        return ids
+    for text in ids:
+        if not is_canonical_integer(text.strip()):
+            raise InvalidInput(f"this index has integer ids, and {text[:80]!r} is none; {remedy}")
+    return np.array(list(map(int, ids)), np.int64)
