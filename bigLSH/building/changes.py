@@ -8,7 +8,7 @@ import numpy as np
 
 from bigLSH.building import planning, rows, tables
 from bigLSH.building.job import Job
-from bigLSH.errors import InvalidInput
+from bigLSH.errors import Damaged, InvalidInput
 from bigLSH.families.base import Sample
 from bigLSH.inputs import Block, Source
 from bigLSH.resources import format_size
@@ -48,7 +48,7 @@ def add(
         rows.index_ids(draft, job)
         rows.settle_ids(draft, source, first, replace=delete is not None)
         tables.update(draft, job)
-        added = Ids(draft.snapshot()).of(np.arange(first, manifest.rows))
+        added = rows.ids_from(draft, first)
         draft.commit()
         return added
 
@@ -78,25 +78,36 @@ def delete(folder: Path, ids: np.ndarray, job: Job) -> int:
 def compact(folder: Path, job: Job) -> None:
     """Write the live rows afresh. Only the points, the ids and the deletions need be intact."""
     with _changing(folder, job) as draft:
-        old = draft.manifest
-        view = View(draft.snapshot())
+        old, view = draft.manifest, View(draft.snapshot())
         sources = [column for role, column in old.columns.items() if role != "codes"]
+        integrity.check_stored(folder, sources)
         _require_room(folder, view, sum(map(integrity.size_of, sources)), job)
-        for column in sources:
-            integrity.check(folder, column, integrity.pin(folder, column))
         draft.manifest = Manifest(
             old.settings, old.sources, old.dim, next_id=old.next_id, skipped_rows=old.skipped_rows
         )
-        if "offsets" not in old.columns and old.rows:
-            draft.new_column("points", view.take(np.zeros(0, np.int64)), old.live_rows)
+        if not view.live_rows:
+            _keep_types(draft, old)
         with job.progress.phase("copying", old.live_rows) as advance:
             for live, points in view.live_blocks(job.block_bytes):
                 rows.append(draft, points, view.ids.of(live), old.live_rows)
                 draft.checkpoint_if_due()
                 advance(len(live))
         rows.index_ids(draft, job)
+        try:
+            integrity.check_stored(folder, old.id_tables)
+        except Damaged:
+            rows.keep_last_of_each_id(draft)
         tables.update(draft, job)
         draft.commit()
+
+
+def _keep_types(draft: Draft, old: Manifest) -> None:
+    """An index that is left empty still has its type of points, and its kind of ids."""
+    if "points" in old.columns and "offsets" not in old.columns:
+        points = old.columns["points"]
+        draft.new_column("points", np.zeros((0, *points.row_shape), points.dtype), 0)
+    if "id_offsets" in old.columns:
+        draft.append_ragged(("ids", "id_offsets"), np.zeros(0, np.uint8), np.zeros(1, np.int64), 0)
 
 
 def _require_room(folder: Path, view: View, stored_bytes: int, job: Job) -> None:
@@ -106,7 +117,7 @@ def _require_room(folder: Path, view: View, stored_bytes: int, job: Job) -> None
     cost = planning.Cost.of(planning.plan_family(sample, view.settings), view.live_rows, job)
     copied = stored_bytes * view.live_rows // max(1, view.manifest.rows)
     if view.manifest.deleted_rows or view.manifest.id_tables:
-        copied += view.live_rows * planning.ID_BYTES
+        copied += view.live_rows * rows.ID_BYTES
     needed = format_size(copied + cost.kept + cost.scratch)
     job.progress.say(f"compacting needs about {needed} of free disk until it is done")
-    cost.require(folder, job, copied)
+    cost.require(folder, job, copied, "free some, or put scratch on another disk")

@@ -10,6 +10,7 @@ import numpy as np
 from bigLSH import families
 from bigLSH.building import planning
 from bigLSH.building.job import Job
+from bigLSH.building.rows import id_bytes as stored_id_bytes
 from bigLSH.families.base import Sample
 from bigLSH.inputs import Block, Source
 from bigLSH.sets import Points, concatenate
@@ -65,9 +66,7 @@ def _sample(source: Source, settings: Settings) -> tuple[Points, int, int, int, 
     rows = size = id_bytes = 0
     for block in _blocks(source):
         rows, size = rows + len(block.points), size + block.points.nbytes
-        if block.ids is not None:
-            id_bytes += planning.ID_BYTES * len(block.ids)
-            id_bytes += sum(map(len, block.ids)) if block.ids.dtype == object else 0
+        id_bytes += stored_id_bytes(block)
         kept = concatenate([kept, block.points]) if len(draws) else block.points
         draws = np.concatenate([draws, rng.random(len(block.points))])
         order = np.argsort(draws)[: planning.sample_size(max(1, size // rows))]

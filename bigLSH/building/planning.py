@@ -15,8 +15,8 @@ from bigLSH.settings import Settings
 from bigLSH.store import disk
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 8192, 8 << 20
-ID_BYTES = 14  # a row's stored id and its posting in the id table
 _MODEL_COPIES = 3  # while it is made, and then as it is read back
+_REMEDY = "free some, put scratch on another disk, or use fewer n_tables"
 
 
 def sample_size(row_bytes: int) -> int:
@@ -63,11 +63,11 @@ class Cost:
     def least_memory(self) -> int:
         return LEAST_MEMORY - (4 << 20) + max(4 << 20, _MODEL_COPIES * self.model)
 
-    def require(self, folder: Path, job: Job, points_bytes: int = 0) -> None:
+    def require(self, folder: Path, job: Job, points_bytes: int = 0, remedy: str = _REMEDY) -> None:
         job.require(self.least_memory, "this plan")
         needs = {folder: points_bytes + self.kept}
         needs[job.scratch or folder] = needs.get(job.scratch or folder, 0) + self.scratch
-        disk.require_space(needs, "free some, put scratch on another disk, or use fewer n_tables")
+        disk.require_space(needs, remedy)
 
 
 def describe(plan: dict[str, Any], cost: Cost) -> str:

@@ -15,6 +15,14 @@ from bigLSH.sets import Points, Sets
 from bigLSH.store.draft import Draft
 
 _ID_BLOCK = 1 << 15
+ID_BYTES = 14  # a row's stored id, or the offset of its string, and its posting in the id table
+
+
+def id_bytes(block: Block) -> int:
+    """About what a block's ids take on disk."""
+    if block.ids is None:
+        return 0
+    return ID_BYTES * len(block) + (sum(map(len, block.ids)) if block.ids.dtype == object else 0)
 
 
 def append(draft: Draft, points: Points, ids: np.ndarray, expected_rows: int) -> None:
@@ -47,6 +55,7 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
     """Copy a source in, from where the draft's progress says that it stopped."""
     manifest, progress = draft.manifest, draft.progress
     first_id = progress.setdefault("first_id", manifest.next_id)
+    first_row = progress.setdefault("first_row", manifest.rows)
     with job.progress.phase("loading", source.rows, done=progress.get("consumed", 0)) as advance:
         for block in blocks:
             points = _conforming_points(draft, source, block, lossy)
@@ -54,9 +63,10 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
             progress["consumed"] = int(block.positions[-1]) + 1
             draft.checkpoint_if_due()
             advance(len(points))
-    if source.skipped:
-        manifest.skipped_rows += source.skipped
-        job.progress.say(f"skipped {source.skipped:,} bad rows")
+    # Not `source.skipped`, which counts only from where a resumed build went on.
+    if skipped := source.consumed - (manifest.rows - first_row):
+        manifest.skipped_rows += skipped
+        job.progress.say(f"skipped {skipped:,} bad rows")
 
 
 def _conforming_points(draft: Draft, source: Source, block: Block, lossy: bool) -> Points:
@@ -120,14 +130,37 @@ def index_ids(draft: Draft, job: Job) -> None:
     segments.extend(draft, manifest.id_tables, manifest.implicit_ids, content, job)
 
 
-def settle_ids(draft: Draft, source: Source, first: int, replace: bool) -> None:
-    """Leave one live row for each id of the rows from `first` on, or refuse."""
+def ids_from(draft: Draft, first: int) -> np.ndarray:
+    """The ids of the rows from `first` on, with no working copy as large as they are."""
+    ids = Ids(draft.snapshot())
+    found = np.empty(draft.manifest.rows - first, object if ids.are_text else np.int64)
+    for block in _id_blocks(range(len(found))):
+        found[block.start : block.stop] = ids.of(first + np.arange(block.start, block.stop))
+    return found
+
+
+def _repeats(
+    draft: Draft, first: int
+) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
+    """Blocks of rows from `first` on, their ids, and each (place, earlier live row of that id)."""
     ids, start = Ids(draft.snapshot()), max(first, draft.manifest.implicit_ids)
     for block in _id_blocks(range(start, draft.manifest.rows)):
         own = ids.of(np.arange(block.start, block.stop))
         places, rows = ids.find(own)
         earlier = rows < block.start + places
-        places, rows = places[earlier], rows[earlier]
+        yield block, own, places[earlier], rows[earlier]
+
+
+def keep_last_of_each_id(draft: Draft) -> None:
+    """A write that missed an id in a damaged table has left two rows with it."""
+    stale = np.unique(np.concatenate([[], *(rows for *_, rows in _repeats(draft, 0))]))
+    if len(stale):
+        draft.append("deleted", stale.astype(np.uint32))
+
+
+def settle_ids(draft: Draft, source: Source, first: int, replace: bool) -> None:
+    """Leave one live row for each id of the rows from `first` on, or refuse."""
+    for block, own, places, rows in _repeats(draft, first):
         refused = np.flatnonzero(rows >= first if replace else rows >= 0)
         if len(refused):
             worst = refused[np.argmin(places[refused])]

@@ -12,7 +12,7 @@ from bigLSH.building.job import Job
 from bigLSH.building.sorting import Run, SpilledRun, merge
 from bigLSH.families.base import Hashed, SortedBlocks
 from bigLSH.resources import map_ahead
-from bigLSH.store import disk
+from bigLSH.store import disk, integrity
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import Segment
 
@@ -44,6 +44,8 @@ def extend(draft: Draft, listed: list[Segment], first: int, content: Content, jo
     """
     start, stop = listed[-1].stop if listed else first, draft.manifest.rows
     while listed and listed[-1].stop - listed[-1].start < _MERGE_RATIO * (stop - start):
+        # Earlier writes went by this segment, so damage to it must not vanish unnoticed.
+        integrity.check_stored(draft.folder, listed[-1:])
         start = listed.pop().start
     listed.append(_write(draft, range(start, stop), content, job))
     draft.progress.pop("runs", None)
@@ -51,7 +53,7 @@ def extend(draft: Draft, listed: list[Segment], first: int, content: Content, jo
 
 def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
     run_rows = max(1, job.budget // run_bytes(content.tables, content.payload_words))
-    spilled = _resumed_runs(draft, content)
+    spilled = _resumed_runs(draft, content, job)
     start, run = rows.start + sum(run.count for run in spilled), None
     in_memory = not spilled and len(rows) <= run_rows
     try:
@@ -80,9 +82,9 @@ def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
             segment = draft.write_segment(content.role, rows, content.tables, records)
     except BaseException as error:
         if isinstance(error, Exception) or not draft.resume_key:
-            _remove_scratch(draft)
+            _remove_scratch(draft, job)
         raise
-    _remove_scratch(draft)
+    _remove_scratch(draft, job)
     return segment
 
 
@@ -107,36 +109,42 @@ def _sorted_run(
     return run
 
 
+def _scratch_folder(draft: Draft, job: Job) -> Path:
+    """One in job.scratch for each index, so that its next sort clears what a killed one left."""
+    if job.scratch:
+        own = f"{draft.folder.stat().st_ino:x}-{zlib.crc32(bytes(draft.folder)):08x}"
+        return job.scratch / f"biglsh-{own}.runs"
+    return draft.folder / draft.progress["scratch"]
+
+
 def _spill(draft: Draft, run: Run, job: Job) -> SpilledRun:
     if "scratch" not in draft.progress:
-        # One name an index, so that its next write reuses what a killed one left in job.scratch.
-        own = f"biglsh-{zlib.crc32(bytes(draft.folder)):08x}.runs"
-        folder = job.scratch / own if job.scratch else Path(draft.new_name("sort", "runs"))
-        draft.progress["scratch"] = str(folder)
-    folder = draft.folder / draft.progress["scratch"]
+        draft.progress["scratch"] = draft.new_name("sort", "runs")
+    folder = _scratch_folder(draft, job)
     disk.make_folder(folder)
-    counts = draft.progress.setdefault("runs", [])
-    spilled = run.spill(folder / str(len(counts)))
-    counts.append(spilled.count)
+    saved = draft.progress["runs"]
+    spilled, checksum = run.spill(folder / str(len(saved)))
+    saved.append([spilled.count, checksum])
     if draft.resume_key:
-        disk.sync(spilled.path)
+        disk.sync_all({spilled.path, folder})
     draft.checkpoint()
     return spilled
 
 
-def _resumed_runs(draft: Draft, content: Content) -> list[SpilledRun]:
+def _resumed_runs(draft: Draft, content: Content, job: Job) -> list[SpilledRun]:
     """The runs of an interrupted build, up to the first that did not survive."""
     runs: list[SpilledRun] = []
-    for number, count in enumerate(draft.progress.get("runs", [])):
-        path = draft.folder / draft.progress["scratch"] / str(number)
-        run = SpilledRun(path, count, content.tables, content.payload_words)
-        if not path.exists() or path.stat().st_size != run.size:
+    saved = draft.progress.setdefault("runs", [])
+    for number, (count, checksum) in enumerate(saved):
+        path = _scratch_folder(draft, job) / str(number)
+        if not path.exists() or disk.checksum(path) != checksum:
             break
-        runs.append(run)
-    draft.progress["runs"] = [run.count for run in runs]
+        runs.append(SpilledRun(path, count, content.tables, content.payload_words))
+    del saved[len(runs) :]
     return runs
 
 
-def _remove_scratch(draft: Draft) -> None:
-    if "scratch" in draft.progress:
-        disk.remove(draft.folder / draft.progress.pop("scratch"))
+def _remove_scratch(draft: Draft, job: Job) -> None:
+    if job.scratch or "scratch" in draft.progress:
+        disk.remove(_scratch_folder(draft, job))
+    draft.progress.pop("scratch", None)

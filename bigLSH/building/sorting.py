@@ -1,5 +1,7 @@
 """The external sort of postings: sorted runs, spilled to scratch files, merged table by table."""
 
+import itertools
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,14 +43,15 @@ class Run:
             postings = self.postings[table, start : start + size]
             yield postings, self.payloads.take((postings & ROW_MASK) - self.rows.start, axis=0)
 
-    def spill(self, path: Path) -> "SpilledRun":
-        spilled = SpilledRun(path, len(self.rows), *self.postings.shape[:1], self.payloads.shape[1])
-        disk.write(path, disk.as_bytes(self.postings), size=spilled.size)
-        offset = self.postings.nbytes
-        for _, payloads in self.blocks(0) if spilled.words else ():
-            disk.write(path, disk.as_bytes(payloads), offset)
-            offset += payloads.nbytes
-        return spilled
+    def spill(self, path: Path) -> tuple["SpilledRun", int]:
+        """The run as a file, and that file's checksum."""
+        spilled = SpilledRun(path, len(self.rows), len(self.postings), self.payloads.shape[1])
+        payloads = (block[1] for block in (self.blocks(0) if spilled.words else ()))
+        offset = checksum = 0
+        for data in map(disk.as_bytes, itertools.chain([self.postings], payloads)):
+            disk.write(path, data, offset, spilled.size)
+            offset, checksum = offset + len(data), zlib.crc32(data, checksum)
+        return spilled, checksum
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from bigLSH.families.base import Family, Hashed, Sample
 from bigLSH.kernels.hits import NEAREST
 from bigLSH.searching.engine import Request, answer
 from bigLSH.searching.view import View
+from bigLSH.store import integrity
 from bigLSH.store.draft import Draft
 from bigLSH.store.snapshot import read_points, row_ranges
 
@@ -43,6 +44,9 @@ def _plan_afresh(draft: Draft, view: View, job: Job) -> None:
     manifest, settings = draft.manifest, view.settings
     if not view.live_rows:
         return
+    if manifest.plan:  # the new model and codes must not be made from damaged points
+        stored = [manifest.columns[r] for r in ("points", "offsets") if r in manifest.columns]
+        integrity.check_stored(draft.folder, stored)
     rng = planning.random_stream(settings, 1)
     rows = rng.permutation(view.live_sample(planning.sample_size(view.row_bytes), rng))
     sample = Sample(view.take(rows), view.live_rows, manifest.dim)

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bigLSH.building.build import claimed
-from bigLSH.errors import Damaged
 from bigLSH.store import disk, integrity
+from bigLSH.store.claim import claimed
 from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import Commit, load_latest
 
@@ -25,8 +24,6 @@ def _pin(folder: Path) -> tuple[Manifest, Pinned]:
 
 def verify(folder: Path) -> dict[str, int]:
     manifest, pinned = _pin(folder)
-    for fault in integrity.broken_invariants(manifest):
-        raise Damaged(f"in {folder}, {fault}; restore the index from a backup")
     for part, data in pinned:
         integrity.check(folder, part, data)
     return {"rows": manifest.live_rows, "bytes_checked": sum(len(data) for _, data in pinned)}
@@ -34,7 +31,7 @@ def verify(folder: Path) -> dict[str, int]:
 
 def backup(folder: Path, target: Path) -> None:
     manifest, pinned = _pin(folder)
-    with claimed(target, overwrite=False, lock_timeout=0) as draft:
+    with claimed(target, "back up to a new path", lock_timeout=0) as draft:
         size = sum(len(data) for _, data in pinned)
         disk.require_space({target: size}, "free some, or choose another disk")
         for part, data in pinned:

@@ -6,14 +6,14 @@ are found through a table from a hash of the id to the row.
 
 import re
 import zlib
-from functools import cached_property
+from hashlib import blake2b
 
 import numpy as np
 
 from bigLSH.kernels.btree import CURSOR_FIELDS
 from bigLSH.kernels.postings import KEY_BITS, MOST_IN_RECORD, look_up
 from bigLSH.store import disk
-from bigLSH.store.snapshot import Snapshot
+from bigLSH.store.snapshot import Snapshot, check_spans
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _BATCH = 1 << 16
@@ -25,7 +25,9 @@ def encoded(ids: np.ndarray) -> list[bytes]:
 
 def id_keys(ids: np.ndarray) -> np.ndarray:
     if ids.dtype == object:
-        ids = np.array([zlib.crc32(text) for text in encoded(ids)], np.int64)
+        # Strings often come from outside, and a CRC's collisions could be made to order.
+        digests = [blake2b(text, digest_size=8).digest() for text in encoded(ids)]
+        ids = np.frombuffer(b"".join(digests), "<i8")
     mixed = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> 32) * np.uint64(0xD6E8FEB86659FD93)
     return (mixed >> 64 - KEY_BITS).astype(np.uint32)
@@ -44,15 +46,20 @@ class Ids:
         self._offsets = snapshot.column("id_offsets") if self.are_text else np.zeros(0, np.int64)
         self.deleted = snapshot.column("deleted") if manifest.deleted_rows else np.zeros(0, "u4")
         self.dead = np.zeros(-(-manifest.rows // 8) if manifest.deleted_rows else 0, np.uint8)
+        checksum = zlib.crc32(self.deleted.data)
+        if manifest.deleted_rows and checksum != manifest.columns["deleted"].checksum:
+            raise disk.damaged(snapshot.path("deleted"), "fails its checksum")
         for start in range(0, len(self.deleted), _BATCH):
             rows = self.deleted[start : start + _BATCH]
-            if rows.max() >= manifest.rows:
-                raise disk.damaged(snapshot.folder / manifest.columns["deleted"].name, "is changed")
-            np.bitwise_or.at(self.dead, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+            # No row is deleted twice, so adding bits sets them; NumPy's `at` is fast only for this.
+            np.add.at(self.dead, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
+        self._tables: np.ndarray | None = None
 
-    @cached_property
+    @property
     def tables(self) -> np.ndarray:
-        return self._snapshot.segments(self._snapshot.manifest.id_tables)
+        if self._tables is None:
+            self._tables = self._snapshot.segments(self._snapshot.manifest.id_tables)
+        return self._tables
 
     def is_live(self, rows: np.ndarray) -> np.ndarray:
         if not len(self.dead):
@@ -64,12 +71,13 @@ class Ids:
             return rows
         if self.are_text:
             data, flat = self._values.data, rows.ravel()
-            spans = zip(self._offsets[flat].tolist(), self._offsets[flat + 1].tolist(), strict=True)
+            starts, stops = self._offsets[flat], self._offsets[flat + 1]
+            check_spans(self._snapshot.path("id_offsets"), starts, stops, len(data))
+            spans = zip(starts.tolist(), stops.tolist(), strict=True)
             try:
                 texts = [str(data[start:stop], "utf-8", "surrogatepass") for start, stop in spans]
             except UnicodeDecodeError:
-                name = self._snapshot.manifest.columns["ids"].name
-                raise disk.damaged(self._snapshot.folder / name, "is changed") from None
+                raise disk.damaged(self._snapshot.path("ids"), "is changed") from None
             return np.array(texts, object).reshape(rows.shape)
         if not self._implicit:
             return self._values[rows]
@@ -95,6 +103,8 @@ class Ids:
             targets[:, 1] = id_keys(batch).astype(np.int64) << 32
             for index in range(len(self.tables)):
                 owners, rows = self._filed_under(index, targets)
+                live = self.is_live(rows)  # first, since an id may have had many rows
+                owners, rows = owners[live], rows[live]
                 found.append(np.array([start + owners, rows])[:, self.of(rows) == batch[owners]])
         owners, rows = np.concatenate(found, axis=1)
         live = self.is_live(rows)

@@ -20,6 +20,10 @@ class Reader:
         commit = self._commit
         if not commit.is_current():
             commit = self._commit = load_latest(self.folder, lambda commit: commit)
+            viewed = self._viewed
+            # A view is kept to lend its maps to the next, but it also holds their disk space.
+            if viewed and _points_name(viewed[0].manifest) != _points_name(commit.manifest):
+                self._viewed = None
         return commit.manifest
 
     def view(self) -> View:
@@ -30,8 +34,8 @@ class Reader:
         return viewed[1]
 
     def _load(self, commit: Commit) -> tuple[Commit, View]:
-        earlier = self._viewed[1].snapshot if self._viewed else None
-        snapshot = Snapshot(self.folder, commit.manifest, earlier)
+        viewed = self._viewed
+        snapshot = Snapshot(self.folder, commit.manifest, viewed[1].snapshot if viewed else None)
         view = View(snapshot)
         try:
             view.pin()
@@ -41,3 +45,7 @@ class Reader:
                 raise
         snapshot.return_loans()
         return commit, view
+
+
+def _points_name(manifest: Manifest) -> str | None:
+    return manifest.columns["points"].name if "points" in manifest.columns else None

@@ -2,6 +2,7 @@
 
 import json
 import math
+import mmap
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,24 +15,25 @@ from bigLSH.store import disk
 from bigLSH.store.manifest import Column
 from bigLSH.store.mapping import map_files
 
-_PAGE = 16384  # chunks are whole pages on x86 and ARM, so they map side by side
+_PAGE = max(16384, mmap.PAGESIZE)  # chunks are whole pages on x86 and ARM, to map side by side
 _SMALLEST_CHUNK, _USUAL_LARGEST_CHUNK = 64 << 10, 64 << 20
 _USUAL_CHUNKS = 64
 _MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
 
 
-def chunk_rows_for(row_bytes: int, expected_rows: int) -> int:
+def chunk_rows_for(row_bytes: int, expected_rows: int, asked: int | None = None) -> int:
+    """The rows `asked` for are given unless the chunks would be too many to map."""
     total = row_bytes * expected_rows
-    size = min(total // _USUAL_CHUNKS, _USUAL_LARGEST_CHUNK)
-    size = max(size, _SMALLEST_CHUNK, total // _MOST_CHUNKS)
+    usual = max(_SMALLEST_CHUNK, min(total // _USUAL_CHUNKS, _USUAL_LARGEST_CHUNK))
+    size = max(asked * row_bytes if asked else usual, total // _MOST_CHUNKS)
     return whole_pages(row_bytes, size // row_bytes)
 
 
-def is_outgrown(column: Column) -> bool:
+def is_outgrown(column: Column, asked: int | None = None) -> bool:
     """Whether the rows have come to need much larger chunks than they were expected to."""
     if column.chunks <= 8 * _USUAL_CHUNKS:
         return False
-    return chunk_rows_for(column.row_bytes, 4 * column.rows) >= 8 * column.chunk_rows
+    return chunk_rows_for(column.row_bytes, 4 * column.rows, asked) >= 8 * column.chunk_rows
 
 
 def whole_pages(row_bytes: int, rows: int) -> int:

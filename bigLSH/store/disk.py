@@ -51,6 +51,13 @@ def sync(path: Path) -> None:
             os.fsync(descriptor)
 
 
+def sync_all(paths: set[Path]) -> None:
+    """Files before their folders. The set is left empty."""
+    for path in sorted(paths, reverse=True):
+        sync(path)
+    paths.clear()
+
+
 def make_folder(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
 
@@ -66,17 +73,21 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Atomically and durably."""
+def swap_file(path: Path, data: bytes) -> None:
+    """Atomically. The new contents are durable once the folder is synced."""
     temporary = path.with_name(path.name + ".tmp")
     write(temporary, data, size=len(data))
     sync(temporary)
     rename(temporary, path)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    swap_file(path, data)
     sync(path.parent)
 
 
 def damaged(path: Path, fault: str) -> Damaged:
-    if path.name.startswith(("points-", "offsets-", "ids-", "id_offsets-", "deleted-")):
+    if path.suffix == ".zarr" and not path.name.startswith("codes-"):
         return Damaged(f"{path} {fault}; restore the index from a backup, or build it again")
     return Damaged(f"{path} {fault}; `biglsh compact` rebuilds it from the stored points")
 

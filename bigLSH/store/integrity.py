@@ -2,12 +2,13 @@
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from bigLSH.errors import Damaged
 from bigLSH.store import columns, disk, segments
 from bigLSH.store.manifest import Blob, Column, Manifest, Segment
 from bigLSH.store.mapping import map_files, read_ahead
@@ -48,6 +49,12 @@ def check(folder: Path, part: Part, data: np.ndarray) -> None:
         pass
 
 
+def check_stored(folder: Path, parts: Iterable[Part]) -> None:
+    """For the writer, before it makes new files from old ones, or replaces old ones unread."""
+    for part in parts:
+        check(folder, part, pin(folder, part))
+
+
 def check_description(folder: Path, column: Column) -> None:
     """zarr.json follows each commit, so its row count alone may differ from the manifest's."""
     try:
@@ -61,25 +68,30 @@ def check_description(folder: Path, column: Column) -> None:
 
 def copy(folder: Path, part: Part, data: np.ndarray, target: Path) -> None:
     """Copy a part durably, checking it on the way."""
-    unsynced = {target / part.name}
+    unsynced, copied_bytes = {target / part.name}, 0
     if not isinstance(part, Blob):
         disk.make_folder(target / part.name)
-    if isinstance(part, Column):
-        copied = replace(part, rows=0, checksum=0)
-        for piece in _checked_pieces(folder, part, data):
+    for count, piece in enumerate(_checked_pieces(folder, part, data), 1):
+        if isinstance(part, Column):
+            before = replace(part, rows=copied_bytes // part.row_bytes)
             rows = piece.view(part.dtype).reshape(-1, *part.row_shape)
-            copied = columns.append(target, copied, rows, unsynced)
-        columns.publish(target, copied)
-    else:
-        path = target / part.name / (segments.DATA if isinstance(part, Segment) else "")
-        for index, piece in enumerate(_checked_pieces(folder, part, data)):
-            disk.write(path, piece.data, index * _PIECE_BYTES)
-        unsynced.add(path)
-    for path in sorted(unsynced, reverse=True):
-        disk.sync(path)
+            columns.append(target, before, rows, unsynced)
+        else:
+            path = target / part.name / (segments.DATA if isinstance(part, Segment) else "")
+            disk.write(path, piece.data, copied_bytes)
+            unsynced.add(path)
+        copied_bytes += len(piece)
+        if count * _PIECE_BYTES % disk.SYNC_BYTES < _PIECE_BYTES:
+            disk.sync_all(unsynced)
+    disk.sync_all(unsynced)
 
 
-def broken_invariants(manifest: Manifest) -> Iterator[str]:
+def check_invariants(folder: Path, manifest: Manifest) -> None:
+    for fault in _broken_invariants(manifest):
+        raise Damaged(f"in {folder}, {fault}; restore the index from a backup")
+
+
+def _broken_invariants(manifest: Manifest) -> Iterator[str]:
     rows, found = manifest.rows, {role: c.rows for role, c in manifest.columns.items()}
     if rows and found.get("offsets", found.get("points", 0) + 1) != rows + 1:
         yield "the points are not as many as the rows"
@@ -93,3 +105,7 @@ def broken_invariants(manifest: Manifest) -> Iterator[str]:
     id_rows = manifest.id_tables[-1].stop if manifest.id_tables else manifest.implicit_ids
     if manifest.indexed_rows > rows or id_rows != rows:
         yield "the segments do not end with the rows"
+    if manifest.live_rows < 0:
+        yield "more rows are deleted than exist"
+    if any(len(s.roots) != (manifest.plan or {}).get("n_tables") for s in manifest.tables):
+        yield "a segment's tables are not those of the plan"

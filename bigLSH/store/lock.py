@@ -1,4 +1,7 @@
-"""The writer's lock. The system releases it when its process ends, however it ends."""
+"""The writer's lock. The system releases it when its process ends, however it ends.
+
+It is taken on the folder itself: a lock file could be deleted, and so let a second writer in.
+"""
 
 import fcntl
 import os
@@ -8,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bigLSH.errors import Locked
-from bigLSH.store.manifest import LOCK
 
 _POLL_SECONDS = 0.005
 _held: set[int] = set()
@@ -25,7 +27,7 @@ os.register_at_fork(after_in_child=_forget_in_child)
 
 @contextmanager
 def writer_lock(folder: Path, timeout: float) -> Iterator[None]:
-    descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     _held.add(descriptor)
     try:
         deadline = time.monotonic() + timeout
@@ -36,8 +38,8 @@ def writer_lock(folder: Path, timeout: float) -> Iterator[None]:
                     "wait for it, or raise lock_timeout (--lock-timeout)"
                 )
             time.sleep(_POLL_SECONDS)
-        if os.fstat(descriptor).st_nlink == 0:
-            raise Locked(f"{folder} was removed by the writer that held it; try again")
+        if not (folder.exists() and os.path.samestat(os.fstat(descriptor), folder.stat())):
+            raise Locked(f"{folder} was moved or removed during the wait for it; try again")
         yield
     finally:
         if descriptor in _held:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,13 @@ from bigLSH.errors import Damaged, InvalidInput
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-LOCK = "biglsh.lock"
+CHECKPOINT = "resume.json"
+MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
+# Narrow, because a writer removes whatever has such a name and is not in use.
+NUMBERED_NAME = re.compile(
+    r"(?:points|offsets|ids|id_offsets|deleted|codes)-(\d{6,})\.zarr"
+    r"|(?:tables|id_table)-(\d{6,})\.lmdb|\w+-(\d{6,})\.model\.npy|sort-(\d{6,})\.runs"
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Manifest:
     planned_rows: int = 0
     calibrated_changes: int = 0
     skipped_rows: int = 0
-    serial: int = 0  # the number in the newest file name
+    serial: int = 0  # the highest number that a file name has had
 
     @property
     def deleted_rows(self) -> int:
@@ -100,33 +107,45 @@ class Manifest:
         return [*self.columns.values(), *self.id_tables, *self.tables, *self.model.values()]
 
 
+def has_committed(folder: Path) -> bool:
+    """Tells an index that has lost its manifest from a first build that has not finished."""
+    return (folder / MARKER).is_file() and (folder / MARKER).stat().st_size > 0
+
+
 def encode(manifest: Manifest, **more: Any) -> bytes:
-    body = json.dumps({"index": manifest, **more}, default=vars)
-    head = f'"format": "bigLSH", "format_version": {FORMAT_VERSION}'
-    return f'{{{head}, "checksum": {zlib.crc32(body.encode())}, "body": {body}}}\n'.encode()
+    return _sealed(json.dumps({"index": manifest, **more}, default=vars, allow_nan=False).encode())
+
+
+def _sealed(body: bytes, version: int = FORMAT_VERSION) -> bytes:
+    envelope = b'{"format": "bigLSH", "format_version": %d, "checksum": %d, "body": %b}\n'
+    return envelope % (version, zlib.crc32(body), body)
 
 
 def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
     """The manifest, and whatever else was encoded with it."""
     try:
         outer = json.loads(data)
-        if outer["format_version"] > FORMAT_VERSION:
+        version = outer["format_version"]
+        if version > FORMAT_VERSION:
             raise InvalidInput(
-                f"{path.parent} has format version {outer['format_version']}, and this bigLSH "
+                f"{path.parent} has format version {version}, and this bigLSH "
                 f"reads up to version {FORMAT_VERSION}; upgrade bigLSH"
             )
-        body = outer["body"]
-        intact = outer["format"] == "bigLSH" and outer["format_version"] >= 1
-        intact &= zlib.crc32(json.dumps(body).encode()) == outer["checksum"]
+        if version >= 1 and data == _sealed(data.partition(b'"body": ')[2][:-2], version):
+            manifest = _from_fields(outer["body"].pop("index"))
+            # A name is never a path, so an index from elsewhere cannot reach outside its folder.
+            if all(NUMBERED_NAME.fullmatch(part.name) for part in manifest.parts()):
+                return manifest, outer["body"]
     except InvalidInput:
         raise
-    except (ValueError, KeyError, TypeError):
-        intact = False
-    if not intact:
-        raise Damaged(f"{path} is not an intact bigLSH manifest; restore it from a backup")
-    fields = body.pop("index")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise Damaged(f"{path} is not an intact bigLSH manifest; restore the index from a backup")
+
+
+def _from_fields(fields: dict[str, Any]) -> Manifest:
     fields["columns"] = {role: Column(**column) for role, column in fields["columns"].items()}
     fields["model"] = {role: Blob(**blob) for role, blob in fields["model"].items()}
     for role in ("tables", "id_tables"):
         fields[role] = [Segment(**segment) for segment in fields[role]]
-    return Manifest(**fields), body
+    return Manifest(**fields)

@@ -3,15 +3,16 @@
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from bigLSH.errors import NotFound, StorageError
+from bigLSH.errors import Damaged, NotFound, StorageError
 from bigLSH.sets import Points, Sets
-from bigLSH.store import blobs, columns, disk, segments
-from bigLSH.store.manifest import LOCK, MANIFEST, Blob, Manifest, Segment, decode
+from bigLSH.store import blobs, columns, disk, integrity, segments
+from bigLSH.store.manifest import MANIFEST, MARKER, Blob, Manifest, Segment, decode, has_committed
 
 Loaded = TypeVar("Loaded")
 
@@ -24,23 +25,31 @@ class Commit:
         try:
             descriptor = os.open(self._path, os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
-            if (folder / LOCK).exists():
-                raise NotFound(
-                    f"{folder} has no {MANIFEST}: its build has not finished; "
-                    "wait for it, or run the build again"
-                ) from None
-            raise NotFound(f"there is no index at {folder}; check the path, or build one") from None
+            raise _no_manifest(folder) from None
         # While the file is open, no later manifest can have its inode number.
         weakref.finalize(self, os.close, descriptor)
         status = os.fstat(descriptor)
         self._inode = status.st_ino
         self.manifest = decode(os.read(descriptor, status.st_size), folder / MANIFEST)[0]
+        integrity.check_invariants(folder, self.manifest)
 
     def is_current(self) -> bool:
         try:
             return os.stat(self._path).st_ino == self._inode
         except OSError:  # the folder was moved or removed: what is mapped still answers
             return True
+
+
+def _no_manifest(folder: Path) -> OSError:
+    # A first build may have committed, and marked the folder, since the manifest was looked for.
+    if has_committed(folder) and not (folder / MANIFEST).exists():
+        return Damaged(f"{folder / MANIFEST} is missing; restore the index from a backup")
+    if (folder / MARKER).exists():
+        return NotFound(
+            f"{folder} has no {MANIFEST}: its build has not finished; "
+            "wait for it, or run the build again"
+        )
+    return NotFound(f"there is no index at {folder}; check the path, or build one")
 
 
 def load_latest(folder: Path, load: Callable[[Commit], Loaded]) -> Loaded:
@@ -54,6 +63,23 @@ def load_latest(folder: Path, load: Callable[[Commit], Loaded]) -> Loaded:
         except StorageError:
             if commit.is_current():
                 raise
+
+
+@dataclass(frozen=True)
+class StoredSets(Sets):
+    """Sets whose offsets come from a file, and so are checked before they size a copy."""
+
+    offsets_path: Path
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Sets:
+        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
+        check_spans(self.offsets_path, starts, ends, len(self.values))
+        return super().__getitem__(rows)
+
+
+def check_spans(offsets_path: Path, starts: np.ndarray, ends: np.ndarray, values: int) -> None:
+    if ((starts < 0) | (ends < starts) | (ends > values)).any():
+        raise disk.damaged(offsets_path, "is changed")
 
 
 class Snapshot:
@@ -72,6 +98,9 @@ class Snapshot:
 
     def return_loans(self) -> None:
         self._lent = {}
+
+    def path(self, role: str) -> Path:
+        return self.folder / self.manifest.columns[role].name
 
     def column(self, role: str) -> np.ndarray:
         column = self.manifest.columns[role]
@@ -97,15 +126,22 @@ class Snapshot:
 
     def points(self) -> Points:
         if "offsets" in self.manifest.columns:
-            return Sets(self.column("points"), self.column("offsets"))
+            return StoredSets(self.column("points"), self.column("offsets"), self.path("offsets"))
         return self.column("points")
+
+
+def _read_offsets(folder: Path, manifest: Manifest, start: int, stop: int) -> np.ndarray:
+    column = manifest.columns["offsets"]
+    offsets = columns.read(folder, column, start, stop + 1)
+    check_spans(folder / column.name, offsets[:-1], offsets[1:], manifest.columns["points"].rows)
+    return offsets
 
 
 def read_points(folder: Path, manifest: Manifest, start: int, stop: int) -> Points:
     """A run of rows by plain reads, which leave nothing mapped."""
     if "offsets" not in manifest.columns:
         return columns.read(folder, manifest.columns["points"], start, stop)
-    offsets = columns.read(folder, manifest.columns["offsets"], start, stop + 1)
+    offsets = _read_offsets(folder, manifest, start, stop)
     values = columns.read(folder, manifest.columns["points"], int(offsets[0]), int(offsets[-1]))
     return Sets(values, offsets - offsets[0])
 
@@ -119,7 +155,7 @@ def row_ranges(
     while start < rows.stop:
         stop = min(rows.stop, start + max(1, size // row_bytes))
         if ragged:
-            offsets = columns.read(folder, manifest.columns["offsets"], start, stop + 1)
+            offsets = _read_offsets(folder, manifest, start, stop)
             sizes = 8 * (offsets[1:] - offsets[0]) + row_bytes * np.arange(1, len(offsets))
             stop = start + max(1, int(np.searchsorted(sizes, size, "right")))
         yield range(start, stop)
