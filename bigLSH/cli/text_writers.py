@@ -45,7 +45,7 @@ class Csv:
         if self._escaped:
             console.say(
                 f"biglsh: escaped {self._escaped:,} of the ids in the CSV with a leading ', so "
-                "that no spreadsheet runs them as formulas; .jsonl, .npz and .parquet keep ids exact"
+                "that no spreadsheet runs them as formulas; the other formats keep ids exact"
             )
 
     def close(self) -> None:

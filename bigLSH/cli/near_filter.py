@@ -1,0 +1,44 @@
+"""`filter build`, `filter query` and `filter info`."""
+
+import os
+from argparse import Namespace
+
+import numpy as np
+
+import bigLSH
+from bigLSH.cli import console, flags, incoming, output
+from bigLSH.cli.describe import describe
+from bigLSH.cli.query import is_quiet
+from bigLSH.cli.records import Records
+from bigLSH.errors import AlreadyExists
+from bigLSH.resources import format_size
+
+
+def build(args: Namespace) -> None:
+    output.refuse_inputs(args.file, incoming.files_of(args))
+    if os.path.exists(args.file) and not args.overwrite:
+        raise AlreadyExists(f"{args.file} exists; choose another name, or give --overwrite")
+    given = flags.given(args, flags.NEAR_FILTER, flags.READING) | flags.job(args)
+    if "shingle" in given:
+        given.setdefault("metric", "jaccard")
+    built = bigLSH.NearFilter.build(incoming.as_paths(args.source), **given)
+    built.save(args.file, overwrite=args.overwrite)
+    size = format_size(os.path.getsize(os.path.expanduser(args.file)))
+    console.say(f"built {args.file}: {size}", args.quiet)
+
+
+def query(args: Namespace) -> None:
+    loaded = bigLSH.NearFilter.load(args.file)
+    queries = incoming.Queries(args, loaded.info())
+    empty: Records = {"query": np.zeros(0, np.int64), "maybe_near": np.zeros(0, bool)}
+    with (
+        output.writing(args.output, output.inputs_of(args, queries.files), empty) as write,
+        console.counting("filter", queries.rows, "queries", is_quiet(args)) as advance,
+    ):
+        for numbers, points in queries:
+            write({"query": numbers, "maybe_near": loaded.maybe_near(points)})
+            advance(len(numbers))
+
+
+def info(args: Namespace) -> None:
+    describe(bigLSH.NearFilter.load(args.file).info(), args.json)
