@@ -24,6 +24,12 @@ STYLES = {
 }
 
 
+def shortlist(data: Dataset, variants: list[Variant], recall: float, count: int) -> list[Variant]:
+    """All settings of the few indexes that are fastest at one recall: a full sweep is slow."""
+    paths = dict.fromkeys(tuned.variant.path for tuned in sweep.reaching(data, variants, recall))
+    return [variant for variant in variants if variant.path in list(paths)[:count]]
+
+
 def frontier(data: Dataset, variants: list[Variant]) -> list[Tuned]:
     points = []
     for level in LEVELS:
@@ -69,9 +75,9 @@ def run(args: Namespace, report: Report) -> None:
         libraries = [
             [indexes.variant(index, path, batched=True)],
             [indexes.variant(index, path, batched=False)],
-            faiss_ivf.in_ram(data),
+            shortlist(data, faiss_ivf.in_ram(data), args.recall, 4),
             faiss_ivf.mapped(data),
-            lance.variants(data, args.skip_hnsw),
+            shortlist(data, lance.variants(data, args.skip_hnsw), args.recall, 1),
         ]
         curves = {name: frontier(data, each) for name, each in zip(STYLES, libraries, strict=True)}
     title = f"{data.name}: {data.rows:,} x {data.dim}, warm, one thread (LanceDB: its own threads)"

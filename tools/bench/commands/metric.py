@@ -102,6 +102,7 @@ def run(args: Namespace, report: Report) -> None:
         )
         limits = np.full(len(hits), C * args.radius)
         rows[-1]["recall"] = success = _share_within(problem, [hit.ids for hit in hits], limits)
+        rows[-1]["gave up"] = float(np.mean([hit.promise == "gave_up" for hit in hits]))
         nearest, ids = measure("search, k=1", search(1, recall), problem.planted)
         rows[-1]["recall"] = found = _share_within(problem, ids, truth)
         far, _ = measure("search, k=10, far from all", search(10, recall), problem.hopeless)

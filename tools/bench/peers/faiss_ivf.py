@@ -107,7 +107,7 @@ def in_ram(data: Dataset) -> list[Variant]:
                 continue
             file = _codes_file(data, lists, codes)
             index = faiss.IndexRefine(faiss.read_index(str(file)), exact)
-            probes = [effort for effort in EFFORTS if effort <= lists // 2]
+            probes = [effort for effort in EFFORTS if effort <= lists]
             for k_factor in (2, 3, 5, 8, 14, 30):
                 name = f"FAISS {file.stem},RFlat, k_factor={k_factor}"
                 variants.append(
