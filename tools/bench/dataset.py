@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ class Dataset:
                 return given
         return self.nearest(self.queries)
 
-    def found(self, queries: np.ndarray, ids: Sequence[Any], limits: np.ndarray) -> np.ndarray:
+    def found(self, queries: np.ndarray, ids: Any, limits: np.ndarray) -> np.ndarray:
         """For each query, how many distinct rows among its ids truly lie within its limit."""
         distinct = [np.unique(row[(row >= 0) & (row < self.rows)]) for row in map(np.asarray, ids)]
         rows = self.take(np.concatenate(distinct).astype(np.int64))
@@ -92,7 +92,7 @@ class Dataset:
             ]
         )
 
-    def recall(self, ids: Sequence[Any], k: int) -> float:
+    def recall(self, ids: Any, k: int) -> float:
         """Recall@k of answers to the first queries; a row tied with the k-th counts."""
         limits = oracle.with_ties(self.truth[: len(ids), k - 1])
         return float(self.found(self.queries[: len(ids)], ids, limits).mean() / k)
