@@ -1,0 +1,204 @@
+"""Building in shards: cut the source, have workers build the pieces, check them, and commit."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from concurrent.futures import CancelledError
+from typing import Any
+
+from dask.base import tokenize
+from distributed import Client, Future, KilledWorker
+
+from bigLSH import options
+from bigLSH.dask import files, shards
+from bigLSH.dask.cluster import Unreachable, call, call_all, named, spread, workers_of
+from bigLSH.dask.layout import Holdings, Layout, arrange, builds_of, folders_of, survey
+from bigLSH.dask.order import Order, fill
+from bigLSH.dask.shards import Build, Shard
+from bigLSH.dask.splitting import split
+from bigLSH.dask.unique_ids import refuse_repeats
+from bigLSH.errors import AlreadyExists, Error, InvalidInput, Locked
+from bigLSH.progress import Progress
+
+_POLL_SECONDS = 0.05
+_RETURN_SECONDS = 30  # how long a shard that no worker can build waits for one that can
+_MOST_LOSSES = 3
+
+
+def build(
+    client: Client,
+    source: Any,
+    path: str,
+    total: int,
+    ids: Any,
+    overwrite: bool,
+    keywords: dict[str, Any],
+) -> None:
+    settings, progress = options.settings_from(keywords), options.job_from(keywords).progress
+    reading, before = options.reading_from(settings, keywords), survey(client, path)
+    _refuse_if_taken(path, before, overwrite)
+    earlier, orders = builds_of(before), []
+    for number, (piece, own_ids) in enumerate(split(client, source, ids, reading, total)):
+        # The same run finds its own folders again, and never those of the index that it replaces.
+        terms = repr((total, piece.files, piece.span, settings, reading, list(earlier)))
+        name = shards.folder_name(number, tokenize(terms, own_ids))
+        orders.append(Order(path, name, number, total, piece, own_ids, keywords))
+    built, holdings = _fill_all(client, path, orders, progress)
+
+    replaces = {old for found in earlier.values() for old in (found.identity, *found.replaces)}
+    new = Build(secrets.token_hex(6), [shard.token for shard in built], sorted(replaces))
+    layout = arrange(path, new, holdings)
+    _refuse_unlike(built, orders)
+    refuse_repeats(client, path, layout)
+    _commit(client, path, layout, earlier)
+    names = {folder.name for _, folder in folders_of(before)} | {order.name for order in orders}
+    call_all(client, shards.prune, path, names, set(new.tokens))
+
+
+def _refuse_if_taken(path: str, holdings: Holdings, overwrite: bool) -> None:
+    for worker, held in holdings.items():
+        if held.foreign:
+            raise AlreadyExists(
+                f"{held.root} on {worker} exists and is not a sharded index; choose another path"
+            )
+    if builds_of(holdings) and not overwrite:
+        raise AlreadyExists(
+            f"{path} is already an index; replace it with overwrite=True (--overwrite)"
+        )
+
+
+def _fill_all(
+    client: Client, path: str, orders: list[Order], progress: Progress
+) -> tuple[list[Shard], Holdings]:
+    """Rounds of building, until every shard is on a worker that answers."""
+    built: dict[int, Shard] = {}
+    losses: Counter[int] = Counter()
+    last_round = time.monotonic()
+    with progress.phase("building", len(orders), "shards") as advance:
+        while True:
+            holdings = survey(client, path)
+            held = {folder.shard.token for _, folder in folders_of(holdings) if folder.shard}
+            for number in [number for number in built if built[number].token not in held]:
+                del built[number]
+                advance(-1)
+            if len(built) == len(orders):
+                return [built[order.number] for order in orders], holdings
+            pending = [order for order in orders if order.number not in built]
+            candidates = _candidates(client, pending, holdings)
+            if shares := spread({n: workers for n, workers in candidates.items() if workers}):
+                queues = {worker: [orders[n] for n in share] for worker, share in shares.items()}
+                losses.update(_round(client, queues, built, advance))
+                last_round = time.monotonic()
+            elif time.monotonic() < last_round + _RETURN_SECONDS:
+                time.sleep(10 * _POLL_SECONDS)
+            else:
+                raise Unreachable(
+                    f"no worker is left that can read the input of {named(candidates)}; start "
+                    "one and run the build again, which keeps the finished shards"
+                )
+            if deadly := [number for number in losses if losses[number] >= _MOST_LOSSES]:
+                raise Unreachable(
+                    f"{_MOST_LOSSES} workers died while building {named(deadly)}; check their "
+                    "logs and --memory-limit, and run the build again"
+                )
+
+
+def _candidates(
+    client: Client, orders: list[Order], holdings: Holdings
+) -> dict[int, Collection[str]]:
+    """Who can read each shard's input; among them, those who have got furthest with it."""
+    paths = [file for order in orders for file in order.piece.files]
+    readable = call_all(client, files.readable, paths)
+    stage = {(worker, f.name): 2 if f.shard else 1 for worker, f in folders_of(holdings)}
+    candidates: dict[int, Collection[str]] = {}
+    for order in orders:
+        own = set(order.piece.files)
+        able = {w: stage.get((w, order.name), 0) for w, seen in readable.items() if own <= seen}
+        if not able and own and own <= set().union(*readable.values()):
+            raise InvalidInput(
+                f"no one worker has all the files of shard {order.number}, {order.piece.files[0]} "
+                f"to {order.piece.files[-1]}; ask for as many shards as files (--shards)"
+            )
+        furthest = max(able.values(), default=0)
+        candidates[order.number] = [worker for worker in able if able[worker] == furthest]
+    return candidates
+
+
+def _round(
+    client: Client,
+    queues: dict[str, list[Order]],
+    built: dict[int, Shard],
+    advance: Callable[[int], object],
+) -> list[int]:
+    """Give each worker its orders one at a time. Return the shards whose workers were lost."""
+    running: dict[str, tuple[int, Future]] = {}
+    lost = []
+    try:
+        while running or any(queues.values()):
+            for worker, queue in queues.items():
+                if queue and worker not in running:
+                    order = queue.pop(0)
+                    key = f"bigLSH-shard-{secrets.token_hex(8)}"
+                    running[worker] = (
+                        order.number,
+                        client.submit(fill, order, key=key, workers=worker),
+                    )
+            time.sleep(_POLL_SECONDS)
+            alive = workers_of(client)
+            for worker, (number, future) in list(running.items()):
+                if worker in alive and not future.done():
+                    continue
+                shard = _outcome(future) if worker in alive else None
+                future.cancel()
+                del running[worker]
+                if shard is None:
+                    lost.append(number)
+                    queues[worker].clear()
+                else:
+                    built[number] = shard
+                    advance(1)
+    finally:
+        for _, future in running.values():
+            future.cancel()
+    return lost
+
+
+def _outcome(future: Future) -> Shard | None:
+    """None if the worker died, even between finishing and handing over its result."""
+    try:
+        outcome = future.client.sync(asyncio.wait_for, future, _RETURN_SECONDS)
+    except (KilledWorker, CancelledError, TimeoutError):
+        return None
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
+
+
+def _refuse_unlike(built: list[Shard], orders: list[Order]) -> None:
+    """What the headers could not tell before the files were read."""
+
+    def origin(shard: Shard) -> str:
+        return f"shard {shard.number} ({', '.join(orders[shard.number].piece.files[:3])})"
+
+    filled = [shard for shard in built if shard.rows]
+    for shard in filled:
+        if shard.dim != filled[0].dim:
+            raise InvalidInput(
+                f"{origin(shard)} has dimension {shard.dim}, but {origin(filled[0])} has "
+                f"{filled[0].dim}; all points need the same dimension"
+            )
+        if (shard.ids == "rows") != (filled[0].ids == "rows"):
+            raise InvalidInput(
+                f"only one of {origin(filled[0])} and {origin(shard)} has ids; "
+                "give ids for all, or --id-column none"
+            )
+
+
+def _commit(client: Client, path: str, layout: Layout, earlier: dict[str, Build]) -> None:
+    if builds_of(survey(client, path)).keys() - earlier.keys():
+        raise Locked(f"another build of {path} appeared meanwhile, and was left as it is")
+    shares = {worker: [placed.name for placed in own] for worker, own in layout.shares.items()}
+    if not call(client, shards.commit, shares, path, layout.build):
+        raise Unreachable(f"the workers stopped as {path} was committed; run the build again")

@@ -1,0 +1,72 @@
+"""What a worker does with its shards when it is asked. A shard that is gone is left out."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import Worker
+
+from bigLSH.dask import shards
+from bigLSH.dask.answers import Answers
+from bigLSH.dask.layout import Placed
+from bigLSH.inputs.ids import is_canonical_integer
+from bigLSH.sets import Points
+
+_MAPPED_SHARE = 0.5  # of a worker's memory limit; Dask starts to spill at 0.7 and kills at 0.95
+
+
+@dataclass
+class Question:
+    method: str
+    queries: Points
+    keywords: dict[str, Any]
+    filters: dict[str, np.ndarray]  # `only` and `exclude`, in global ids
+    threads: int | None
+    timeout: float
+
+
+def describe(worker: Worker, share: list[Placed], path: str) -> dict[int, dict[str, Any]]:
+    return {
+        placed.shard.number: index.info() | {"worker": worker.address, "path": str(index.path)}
+        for placed in share
+        if (index := shards.opened(path, placed.name, placed.shard.token)) is not None
+    }
+
+
+def answer(worker: Worker, share: list[Placed], path: str, asked: Question) -> dict[int, Answers]:
+    answers, started = {}, time.monotonic()
+    threads = worker.state.nthreads if asked.threads is None else asked.threads
+    for done, placed in enumerate(share):
+        index = shards.opened(path, placed.name, placed.shard.token)
+        if index is None:
+            continue
+        keywords = {name: _own_ids(ids, placed) for name, ids in asked.filters.items()}
+        keywords |= asked.keywords
+        if asked.timeout < math.inf:
+            left = max(0.0, asked.timeout - (time.monotonic() - started))
+            keywords["timeout"] = left / (len(share) - done)
+        found = getattr(index, asked.method)(asked.queries, threads=threads, **keywords)
+        own = Answers.of_batch(found) if asked.method == "search" else Answers.of_each(found)
+        if placed.id_offset:
+            own.ids = own.ids + placed.id_offset
+        answers[placed.shard.number] = own
+    _unmap_if_crowded(worker)
+    return answers
+
+
+def _own_ids(ids: np.ndarray, placed: Placed) -> Any:
+    if placed.shard.ids != "rows":
+        return ids
+    if ids.dtype == object:
+        ids = np.array([int(text) for text in ids if is_canonical_integer(text)], np.int64)
+    first = placed.first_row
+    return ids[(ids >= first) & (ids < first + placed.shard.input_rows)] - first
+
+
+def _unmap_if_crowded(worker: Worker) -> None:
+    """Dask counts mapped pages as a worker's memory. Unmapped, they stay in the page cache."""
+    limit = worker.memory_manager.memory_limit
+    if limit and worker.monitor.get_process_memory() > _MAPPED_SHARE * limit:
+        shards.close_all()
