@@ -24,8 +24,11 @@ def describe(info: dict[str, Any], as_json: bool) -> None:
     rows = [
         (_LABELS.get(name, name.removesuffix("_bytes").replace("_", " ")), _value(name, value))
         for name, value in info.items()
-        if value is not None and value != []
+        if value is not None and value != [] and name != "shards"
     ]
+    for number, shard in enumerate(info.get("shards", ())):
+        place = f"{shard['rows']:,} rows on {shard['worker']} in {shard['path']}"
+        rows.append((f"shard {number}", place))
     console.emit_table(rows, align="<")
 
 

@@ -59,7 +59,7 @@ def _speed(axes: Any, report: dict[str, Any]) -> None:
 def _buckets(axes: Any, sizes: np.ndarray) -> None:
     axes.set(title="Bucket sizes", xlabel="mean rows in the buckets that a query read")
     if len(sizes):
-        axes.hist(sizes, _BINS, (0, 1.05 * sizes.max() or 1), color=_BLUE)
+        axes.hist(sizes, _BINS, range=(0, 1.05 * sizes.max() or 1), color=_BLUE)
         axes.set(ylabel="queries")
     else:
         axes.text(0.5, 0.5, "no bucket was read:\nevery query was a scan", ha="center")

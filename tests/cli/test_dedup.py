@@ -1,0 +1,89 @@
+import io
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bigLSH
+
+TEXTS = [
+    "the quick brown fox jumps over the lazy dog",
+    'an entirely different line, with "quotes"',
+    "the quick brown fox jumps over the lazy dogs",
+]
+GROUPS = [(0, True), (1, True), (0, False)]
+
+
+def groups(outcome):
+    return [(record["group"], record["keep"]) for record in outcome.records]
+
+
+def test_text_is_shingled_and_the_index_removed(biglsh):
+    Path("docs.txt").write_text("\n".join(TEXTS))
+    outcome = biglsh("dedup", "docs.txt", "--radius", 0.2, "-o", "groups.csv")
+    first = outcome.err.splitlines()[0]
+    assert "jaccard distance <= 0.2" in first and "similarity >= 0.8" in first
+    head, *rows = (line.split(",") for line in Path("groups.csv").read_text().splitlines())
+    assert head == ["id", "group", "keep", "distance"]
+    assert [",".join(row[:3]) for row in rows] == ["0,0,true", "1,1,true", "2,0,false"]
+    assert float(rows[2][3]) == pytest.approx(1 / 40)
+    assert sorted(os.listdir()) == ["docs.txt", "groups.csv"]
+
+
+@pytest.mark.parametrize("words", [[], ["--metric", "jaccard"], ["--column", "text"]])
+@pytest.mark.parametrize("more", [{}, {"year": 2020}])
+def test_text_in_a_table(biglsh, words, more):
+    Path("docs.jsonl").write_text("\n".join(json.dumps({"text": text} | more) for text in TEXTS))
+    assert groups(biglsh("dedup", "docs.jsonl", "-r", 0.2, *words)) == GROUPS
+
+
+def test_text_from_a_pipe(biglsh, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(TEXTS).encode())))
+    assert groups(biglsh("dedup", "-", "-r", 0.2)) == GROUPS
+    assert os.listdir() == []
+
+
+def test_sets_are_not_shingled(biglsh):
+    Path("sets.jsonl").write_text('["a", "b", "c"]\n["x"]\n["c", "b", "a"]\n')
+    assert groups(biglsh("dedup", "sets.jsonl", "-r", 0.2, "--metric", "jaccard")) == GROUPS
+
+
+@pytest.mark.parametrize("name", ["chain.npy", "chain.csv"])
+def test_vectors_in_a_chain_are_not_merged(biglsh, name):
+    chain = np.array([[0.5, 0], [1.5, 0], [2.5, 0]])
+    np.save("chain.npy", chain)
+    np.savetxt("chain.csv", chain, delimiter=",")
+    outcome = biglsh("dedup", name, "-r", 1)
+    assert groups(outcome) == [(0, True), (0, False), (2, True)]
+    assert "euclidean" in outcome.err
+
+
+def test_hamming_similarity_counts_bits(biglsh):
+    np.save("bits.npy", np.array([[0] * 10, [1] * 10, [1] + [0] * 9], bool))
+    outcome = biglsh("dedup", "bits.npy", "-r", 1, "--metric", "hamming")
+    assert groups(outcome) == GROUPS and "similarity >= 0.9" in outcome.err
+
+
+def test_text_beside_vectors_is_not_guessed(refusal):
+    Path("both.jsonl").write_text(json.dumps({"text": "hello", "embedding": [1.0, 2.0]}))
+    message = refusal("dedup", "both.jsonl", "-r", 0.2)
+    assert "--shingle" in message and "--metric" in message
+
+
+@pytest.mark.parametrize(("words", "place"), [([], "out"), (["--scratch", "fast"], "fast")])
+def test_where_the_index_goes_and_that_a_failure_removes_it(attempt, monkeypatch, words, place):
+    seen = []
+
+    def fail(index):
+        seen.append(index.path)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(bigLSH.Index, "groups", fail)
+    os.mkdir("out")
+    Path("docs.txt").write_text("\n".join(TEXTS))
+    assert attempt("dedup", "docs.txt", "-r", 0.2, "-o", "out/g.csv", *words).status == 130
+    assert seen[0].is_relative_to(Path(place).absolute())
+    assert os.listdir(place) == os.listdir("out") == []
