@@ -63,8 +63,8 @@ class Npz:
         offsets = None
         for name, column in records.items():
             if isinstance(column, Lists):
-                column, offsets = column.values, column.offsets
-            self._append(name, column)
+                offsets = column.offsets
+            self._append(name, column.values if isinstance(column, Lists) else column)
         if offsets is not None:
             self._append("offsets", self._values + offsets["offsets" in self._arrays :])
             self._values += int(offsets[-1])

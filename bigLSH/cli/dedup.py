@@ -29,7 +29,7 @@ _NO_GROUPS: Records = {
 
 
 def dedup(args: Namespace) -> None:
-    given = build.keywords(args) | {"progress": not is_quiet(args)}
+    given: dict[str, Any] = build.keywords(args) | {"progress": not is_quiet(args)}
     checks.number("radius", args.radius, 0)
     checks.choice("metric", given.get("metric", "jaccard"), METRICS)
     files = incoming.files_of(args)

@@ -108,7 +108,7 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def show_figures(report: dict[str, Any]) -> None:
-    rows = [("", "asked", "measured", *_COST_HEADINGS, "promise")]
+    rows: list[tuple[str, ...]] = [("", "asked", "measured", *_COST_HEADINGS, "promise")]
     for row in report["search"]:
         measured = f"{row['measured']:.3f} +-{row['standard_error']:.3f}"
         rows.append((f"search k={report['k']}", f"{row['asked']:.3g}", measured, *_costs(row)))

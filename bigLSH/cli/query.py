@@ -105,7 +105,8 @@ def _none(info: dict[str, Any], k: int | None) -> Records:
 
 
 def pairs(args: Namespace) -> None:
-    with bigLSH.open(args.index, **flags.job(args) | {"progress": not is_quiet(args)}) as index:
+    job: dict[str, Any] = flags.job(args) | {"progress": not is_quiet(args)}
+    with bigLSH.open(args.index, **job) as index:
         ids = incoming.no_ids(index.info())
         empty: Records = {"a": ids, "b": ids, "distance": np.zeros(0)}
         with output.writing(args.output, output.inputs_of(args), empty) as write:
