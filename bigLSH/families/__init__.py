@@ -4,13 +4,14 @@ from bigLSH import checks
 from bigLSH.errors import InvalidInput
 from bigLSH.families.base import Family
 from bigLSH.families.bit_sampling import BitSampling
+from bigLSH.families.crosspolytope import CrossPolytope
 from bigLSH.families.learned import Learned
 from bigLSH.families.minhash import MinHash
 from bigLSH.families.pstable import Cauchy, Gaussian
 from bigLSH.settings import Settings
 
 # The first that suits the settings is the default.
-_ALL: tuple[type[Family], ...] = (Learned, Gaussian, Cauchy, BitSampling, MinHash)
+_ALL: tuple[type[Family], ...] = (Learned, Gaussian, CrossPolytope, Cauchy, BitSampling, MinHash)
 FAMILIES = {family.name: family for family in _ALL}
 
 
@@ -32,4 +33,8 @@ def choose(settings: Settings) -> type[Family]:
     for option in ("width", "reduce"):
         if getattr(settings, option) is not None and option not in family.options:
             raise InvalidInput(f"{option}= has no meaning for {family.name}; leave it out")
+    if settings.reduce and settings.plan == "theorem":
+        raise InvalidInput(
+            "reduce= can bring far points close, which voids plan='theorem'; leave one of them out"
+        )
     return family

@@ -57,6 +57,10 @@ class PStable(RandomFamily):
         length = _length(distance, settings) * plan.get("distortion", 1)
         return cls.same_cell(min(plan["width"] / length, 1e100)) if length else 1.0
 
+    @classmethod
+    def far_collision(cls, distance: float, plan: Plan, settings: Settings, dim: int) -> float:
+        return cls.collision(distance, plan | {"distortion": 1}, settings, dim)
+
     @property
     def _hashed_dim(self) -> int:
         return self.plan.get("reduced_dim", padded(self.dim))

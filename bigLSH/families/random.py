@@ -28,6 +28,11 @@ class RandomFamily(Family):
         """The chance, or a lower bound on it, that one hash agrees on points this far apart."""
 
     @classmethod
+    def far_collision(cls, distance: float, plan: Plan, settings: Settings, dim: int) -> float:
+        """The same chance for counting unwanted rows, where a lower bound would flatter."""
+        return cls.collision(distance, plan, settings, dim)
+
+    @classmethod
     def shape(cls, radius: float, sample: Sample, settings: Settings) -> Plan:
         """What `collision` needs to know, for hashes that suit `radius`."""
         return {}
@@ -43,9 +48,10 @@ class RandomFamily(Family):
         plan = cls.shape(radius or typical / 16, sample, settings)
 
         def collision(distance: float) -> float:
-            return cls.collision(distance, plan, settings, sample.dim or 0)
+            return cls.far_collision(distance, plan, settings, sample.dim or 0)
 
-        p1, p2 = collision(radius), collision(settings.c * radius)
+        p1 = cls.collision(radius, plan, settings, sample.dim or 0)
+        p2 = collision(settings.c * radius)
         if p1 <= 0 and settings.radius is not None:
             raise InvalidInput(f"radius={radius:g} takes in every point; give a smaller one")
         miss = max(1 - settings.recall, 1e-3)
@@ -67,7 +73,7 @@ class RandomFamily(Family):
                 f"{MOST_TABLES:,} and {MOST_HASHES:,}; raise c, or use plan='sample'"
             )
         plan.update(n_tables=tables, hashes_per_table=hashes, p1=p1, p2=p2)
-        return plan | ({"rho": math.log(p1) / math.log(p2)} if 0 < p2 < 1 else {})
+        return plan | ({"rho": math.log(p1) / math.log(p2)} if p1 and 0 < p2 < 1 else {})
 
     def rule(self, recall: float, rank: float) -> np.ndarray:
         return np.array([math.log(1 - recall), 1.0])
