@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from bigLSH.errors import Error
 
 if TYPE_CHECKING:
+    from bigLSH.filters import NearFilter
     from bigLSH.index import Index, build, open, plan
     from bigLSH.results import Result
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Index", "Result", "build", "open", "plan"]
+__all__ = ["Error", "Index", "NearFilter", "Result", "build", "open", "plan"]
 
 # Loaded on first use, so that `biglsh --help` does not wait for NumPy and numba.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "build": "index",
     "open": "index",
     "plan": "index",
+    "NearFilter": "filters",
     "Result": "results",
 }
 _INTEGRATIONS = ("dask", "sklearn")
