@@ -24,6 +24,7 @@ _LEAST_SLOTS = 16
 _LEAST_BATCH, _MOST_BATCH = 16, 1 << 14
 _RIVALS = 128  # rows that are compared with each other before any of them searches
 _TOLERATED_WASTE = 100_000  # rows read; about what the calls for one more batch cost
+_MEASURED_MISS_SHARE = 0.25
 _DROPPED_BY = np.dtype([("row", "u4"), ("distance", "f8")])
 
 
@@ -33,6 +34,10 @@ class Join:
     def __init__(self, view: View, radius: float, recall: float, threads: int, memory: int) -> None:
         view.pin()
         self.view, self.memory = view, memory
+        family = view.family
+        if family is not None and family.promise == "measured" and recall < family.highest_recall:
+            # Most pairs lie in the densest clumps, which a rule measured on rows counts too little.
+            recall = min(1 - _MEASURED_MISS_SHARE * (1 - recall), family.highest_recall)
         rule = stop_rule(view, recall, math.inf, view.everything)
         self.request = Request(ALL, 0, rule, view.everything, radius, threads=threads)
         self.room = max(1024, min(_BLOCK_PAIRS, memory // _PAIR_BYTES))

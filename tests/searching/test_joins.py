@@ -119,10 +119,10 @@ def test_a_chain_does_not_merge_its_ends(tmp_path):
     assert [column.tolist() for column in columns(index.pairs(1))][:2] == [list("abc"), list("bcd")]
 
 
-@pytest.mark.parametrize("options", [{}, {"radius": 0.01}, {"recall": 1}])
+@pytest.mark.parametrize("options", [{}, {"radius": 0.01}, {"radius": 0.01, "recall": 1}])
 @pytest.mark.parametrize(("clumps", "shuffled"), [(1, False), (40, False), (40, True)])
 def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options, clumps, shuffled):
-    rng, count = np.random.default_rng(2), 60_000
+    rng, count = np.random.default_rng(2), 30_000
     labels = np.concatenate([np.arange(100), 100 + np.arange(count) * clumps // count])
     labels = rng.permutation(labels) if shuffled else labels
     points = rng.standard_normal((100 + clumps, 16)).astype(np.float32)[labels]
@@ -135,7 +135,7 @@ def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options
 
 def test_a_crowd_is_joined_within_memory(tmp_path):
     count, memory = 400_000, 4_000_000
-    bigLSH.build(np.ones((count, 2), np.float32), tmp_path / "index", recall=1)
+    bigLSH.build(np.ones((count, 2), np.float32), tmp_path / "index", radius=0.01)
     index = bigLSH.open(tmp_path / "index", memory=memory)
     next(index.pairs(0))
     tracemalloc.start()
