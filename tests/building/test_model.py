@@ -1,0 +1,172 @@
+"""Any series of changes, against a dict and a brute-force search."""
+
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+from store.faulty_disk import unsynced
+from store.specimens import FAMILIES, leftovers, manifest_of, points_for
+
+import bigLSH
+
+SIZES = st.sampled_from([140, 1, 400, 30, 1100])
+SEEDS = st.integers(0, 2**16)
+
+
+def distances(family, query, points):
+    if family == "minhash":
+        return [1 - len(query & point) / len(query | point) for point in points]
+    gaps = np.reshape(list(points), (-1, len(query))) - query.astype(float)
+    return np.linalg.norm(gaps, 1 if family == "bitsampling" else 2, axis=1)
+
+
+class Changes(RuleBasedStateMachine):
+    def __init__(self, family, text, seen):
+        super().__init__()
+        self.family, self.text, self.seen = family, text, seen
+        self.folder = Path(tempfile.mkdtemp()) / "index"
+        self.model, self.gone, self.next_id, self.batches = {}, [], 0, 0
+
+    def teardown(self):
+        shutil.rmtree(self.folder.parent)
+
+    def fresh_points(self, count):
+        self.batches += 1
+        return points_for(self.family, count, seed=self.batches)
+
+    def fresh_ids(self, count):
+        numbers = range(self.next_id + 3, self.next_id + 3 + 2 * count, 2)
+        self.next_id = numbers[-1] + 1
+        return [f"n°{number}" for number in numbers] if self.text else list(numbers)
+
+    def some(self, count, seed):
+        own = list(self.model)
+        return [own[i] for i in np.random.default_rng(seed).permutation(len(own))[:count]]
+
+    def forget(self, ids):
+        self.gone += [own for own in ids if self.model.pop(own, None) is not None]
+
+    @initialize(count=SIZES)
+    def start(self, count):
+        self.rebuild(count)
+        self.writer, self.reader = bigLSH.open(self.folder, "r+"), bigLSH.open(self.folder)
+
+    @rule(count=SIZES)
+    def rebuild(self, count):
+        points, self.next_id, self.gone = self.fresh_points(count), count, []
+        ids = self.fresh_ids(count) if self.text else None
+        bigLSH.build(points, self.folder, ids=ids, overwrite=True, **FAMILIES[self.family])
+        self.model = dict(zip(ids or range(count), points, strict=True))
+
+    @rule(counts=st.lists(SIZES, min_size=1, max_size=3), automatic=st.booleans())
+    def add(self, counts, automatic):
+        for count in counts:
+            points, before = self.fresh_points(count), manifest_of(self.folder)
+            if automatic and not self.text:
+                ids, given = list(range(self.next_id, self.next_id + count)), None
+                self.next_id += count
+            else:
+                ids = given = self.fresh_ids(count)
+            assert self.writer.add(points, given).tolist() == ids
+            self.model.update(zip(ids, points, strict=True))
+            after = manifest_of(self.folder)
+            replanned = bool(before["plan"]) and before["planned_rows"] != after["planned_rows"]
+            replaced = any(segment not in after["tables"] for segment in before["tables"])
+            self.seen.update(replans=replanned, merges=replaced and not replanned)
+            self.seen.update(segments=len(after["tables"]) > 1)
+
+    @rule(count=SIZES, seed=SEEDS)
+    def upsert(self, count, seed):
+        revived = [own for own in self.gone[-1:] if own not in self.model]
+        ids = self.some(count // 2, seed) + revived + self.fresh_ids(count // 2 + 1)
+        points, removed = self.fresh_points(len(ids)), self.some(5, seed + 1)
+        self.writer.upsert(points, ids, delete=removed)
+        self.forget(removed + ids)
+        self.model.update(zip(ids, points, strict=True))
+
+    @rule(count=SIZES, seed=SEEDS)
+    def delete(self, count, seed):
+        ids = self.some(count, seed) + self.gone[:3]
+        assert self.writer.delete(ids + ids[:2]) == len(self.model.keys() & set(ids))
+        self.forget(ids)
+
+    @rule(seed=SEEDS)
+    def add_a_taken_id(self, seed):
+        for own in self.some(1, seed):
+            with pytest.raises(bigLSH.Error, match="use upsert"):
+                self.writer.add(self.fresh_points(1), [own])
+
+    @rule()
+    def compact(self):
+        self.writer.compact()
+        assert self.reader.info()["deleted_rows"] == 0
+
+    @invariant()
+    def holds_what_the_model_holds(self):
+        assert len(self.reader) == self.reader.verify()["rows"] == len(self.model)
+        assert [own for ids, _ in self.reader.items() for own in ids] == list(self.model)
+        assert not leftovers(self.folder)
+        for own in {*self.gone[-3:]} - self.model.keys():
+            with pytest.raises(KeyError):
+                self.reader.get(own)
+        for own in self.some(6, self.batches) + list(self.model)[-1:]:
+            point, stored = self.model[own], self.reader.get(own)
+            assert set(stored) == point if self.family == "minhash" else (stored == point).all()
+            hits = self.reader.within(point, 1e-9)
+            assert hits.ids.tolist() == [own]
+            self.seen.update(hashed=hits.promise != "exact")
+
+    @invariant()
+    def searches_as_brute_force_does(self):
+        query = points_for(self.family, 1, seed=max(1, self.batches - 1))[0]
+        true = dict(
+            zip(self.model, distances(self.family, query, self.model.values()), strict=True)
+        )
+        exact, hashed = self.reader.search(query, 5, recall=1), self.reader.search(query, 5)
+        assert exact.distances.tolist() == pytest.approx(sorted(true.values())[:5])
+        for hits in (exact, hashed):
+            assert len(set(hits.ids)) == min(5, len(true))
+            assert hits.distances.tolist() == pytest.approx([true[own] for own in hits.ids])
+
+
+@pytest.mark.parametrize(
+    ("family", "text"),
+    [("learned", False), ("e2lsh", True), ("bitsampling", False), ("minhash", True)],
+)
+def test_an_index_behaves_like_a_dict(family, text):
+    seen = Counter()
+    quick = settings(
+        max_examples=4,
+        stateful_step_count=10,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+    def walk_through_growth():
+        """Whatever Hypothesis draws, each of the ways in which tables change is met."""
+        machine = Changes(family, text, seen)
+        machine.start(1100)
+        for count in (140, 140, 1100):
+            machine.add([count], automatic=True)
+            machine.holds_what_the_model_holds()
+            machine.searches_as_brute_force_does()
+        machine.teardown()
+
+    with unsynced():
+        walk_through_growth()
+        run_state_machine_as_test(lambda: Changes(family, text, seen), settings=quick)
+    assert all(seen[event] for event in ("segments", "merges", "replans", "hashed"))

@@ -1,0 +1,99 @@
+"""Points for every family, and what an index holds in a form that can be compared."""
+
+import json
+import os
+import sys
+import traceback
+import warnings
+
+import numpy as np
+
+import bigLSH
+
+FAMILIES = {
+    "learned": {},
+    "e2lsh": {"radius": 0.02, "n_tables": 3},
+    "cauchy": {"metric": "manhattan", "radius": 0.05, "n_tables": 3},
+    "bitsampling": {"metric": "hamming", "radius": 1, "n_tables": 3},
+    "minhash": {"metric": "jaccard", "radius": 0.1, "n_tables": 3},
+}
+
+
+def points_for(family, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    if family == "minhash":
+        return [set(row) for row in rng.integers(0, 10**9, (rows, 5)).tolist()]
+    if family == "bitsampling":
+        return rng.integers(0, 2, (rows, 256), np.uint8)
+    plane = np.random.default_rng(0).standard_normal((3, 16))
+    return (rng.standard_normal((rows, 3)) @ plane).astype(np.float32)
+
+
+def names(start, stop):
+    return [f"röw-{number}" for number in range(start, stop)]
+
+
+def contents(folder):
+    """The bytes of each live row by id, or None if the folder holds no commit."""
+    try:
+        index = bigLSH.open(folder)
+    except FileNotFoundError:
+        return None
+    rows = [
+        pair for ids, points in index.items() for pair in zip(ids.tolist(), points, strict=True)
+    ]
+    assert len(rows) == len(dict(rows)) == len(index)
+    return {own: point.tobytes() for own, point in rows}
+
+
+def manifest_of(folder):
+    return json.loads((folder / "manifest.json").read_bytes())["body"]["index"]
+
+
+def parts_of(folder):
+    found = manifest_of(folder)
+    listed = {
+        f"{role} {place}": segment
+        for role in ("tables", "id_tables")
+        for place, segment in enumerate(found[role])
+    }
+    return found["columns"] | listed | {f"model {r}": blob for r, blob in found["model"].items()}
+
+
+def stored_bytes(folder):
+    """All that a commit stores, whatever the names of its files and the size of its chunks."""
+    stored = {key: manifest_of(folder)[key] for key in ("plan", "next_id", "skipped_rows")}
+    for role, part in parts_of(folder).items():
+        path = folder / part["name"]
+        if "chunk_rows" in part:
+            chunks = sorted(path.glob("c.*"), key=lambda chunk: int(chunk.name.split(".")[1]))
+            size = part["rows"] * np.empty(part["row_shape"], part["dtype"]).nbytes
+            stored[role] = b"".join(chunk.read_bytes() for chunk in chunks)[:size]
+        else:
+            stored[role] = (path / "data.mdb" if path.is_dir() else path).read_bytes()
+    return stored
+
+
+def leftovers(folder):
+    used = {part["name"] for part in parts_of(folder).values()} | {"manifest.json", "biglsh.marker"}
+    return {path.name for path in folder.iterdir()} - used
+
+
+def start_child(work):
+    """Run `work` in a forked child, which exits with 1 if it raises."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        child = os.fork()
+    if child:
+        return child
+    try:
+        work()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def exit_code(child):
+    """Minus the signal's number if one ended it."""
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -1,0 +1,186 @@
+"""Every write, stopped at each of its steps by an error, an interrupt or a power cut."""
+
+import errno
+import itertools
+import random
+import shutil
+
+import lmdb
+import numpy as np
+import pytest
+from store.faulty_disk import Platter, lay_out, runs_of, unsynced, watched
+from store.specimens import contents, leftovers, names, points_for
+
+import bigLSH
+from bigLSH.store import disk
+
+POINTS = points_for("e2lsh", 900)
+OPTIONS = {"radius": 0.1, "n_tables": 2, "hashes_per_table": 4, "threads": 1, "chunk_rows": 256}
+WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup"]
+FATES = [
+    lambda name: False,
+    lambda name: True,
+    lambda name: name.startswith(("manifest", "resume")),
+    lambda name: not name.startswith(("manifest", "resume")),
+]
+
+
+def rows(start, stop, first_name=None):
+    own = names(start if first_name is None else first_name, 10**3)
+    return {name: point.tobytes() for name, point in zip(own, POINTS[start:stop], strict=False)}
+
+
+class Case:
+    """One write, with what the index holds before it and after it."""
+
+    def __init__(self, name, home):
+        self.name, self.home, self._copies = name, home, itertools.count()
+        np.save(home / "points.npy", POINTS[600:])
+        np.save(home / "ids.npy", np.array(names(600, 900)))
+        bigLSH.build(POINTS[:300], home / "old", ids=names(0, 300), **OPTIONS)
+        bigLSH.open(home / "old", "r+").delete(names(299, 300))
+        self.before = None if name in ("build", "backup") else rows(0, 299)
+        self.after = {
+            "build": rows(600, 900),
+            "overwrite": rows(600, 900),
+            "add": rows(0, 299) | rows(300, 550),
+            "upsert": rows(9, 299) | rows(300, 550, first_name=200),
+            "delete": rows(9, 299),
+            "compact": rows(0, 299),
+            "backup": rows(0, 299),
+        }[name]
+
+    def new_root(self):
+        return self.home / f"root-{next(self._copies)}"
+
+    def start(self):
+        root = self.new_root()
+        root.mkdir()
+        if self.before:
+            shutil.copytree(self.home / "old", root / "new" / "index")
+        return root
+
+    def run(self, root):
+        folder = root / "new" / "index"
+        if self.name in ("build", "overwrite"):
+            files = {"ids": self.home / "ids.npy", "overwrite": self.name == "overwrite"}
+            return bigLSH.build(self.home / "points.npy", folder, **files, **OPTIONS)
+        if self.name == "backup":
+            return bigLSH.open(self.home / "old").backup(folder)
+        index = bigLSH.open(folder, "r+", threads=1)
+        return {
+            "add": lambda: index.add(POINTS[300:550], names(300, 550)),
+            "upsert": lambda: index.upsert(POINTS[300:550], names(200, 450), names(0, 9)),
+            "delete": lambda: index.delete(names(0, 9)),
+            "compact": index.compact,
+        }[self.name]()
+
+    def check(self, root, acknowledged=False, retry=True):
+        """The index is whole, and the write can be made again if it did not happen."""
+        folder = root / "new" / "index"
+        found = contents(folder)
+        assert found == self.after or (found == self.before and not acknowledged)
+        if found:
+            bigLSH.open(folder).verify()
+        if retry and found == self.after:
+            assert bigLSH.open(folder, "r+").delete("nobody") == 0
+        elif retry:
+            self.run(root)
+            assert contents(folder) == self.after
+            bigLSH.open(folder).verify()
+        assert not (retry and leftovers(folder))
+        shutil.rmtree(root)
+
+    def check_tree(self, tree, acknowledged=False, retry=False):
+        lay_out(tree, root := self.new_root())
+        self.check(root, acknowledged, retry)
+
+
+@pytest.fixture
+def case(request, tmp_path):
+    with unsynced(), runs_of(200):
+        yield Case(request.param, tmp_path)
+
+
+@pytest.mark.parametrize("case", WRITES, indirect=True)
+def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
+    root, trees, rng = case.start(), [], random.Random(0)
+
+    def cut(name, arguments):
+        chance = [lambda name: rng.random() < 0.5] if name == "rename" else []
+        for fate in FATES + chance if name != "write" else ():
+            if (tree := platter.after_cut(fate)) not in trees:
+                trees.append(tree)
+
+    with Platter(root) as platter:
+        with watched(cut, platter.sync):
+            case.run(root)
+        at_return = [platter.after_cut(fate) for fate in FATES]
+    assert len(trees) > 5
+    for number, tree in enumerate(trees):
+        case.check_tree(tree, retry=number % 3 == 0)
+    for tree in at_return:
+        case.check_tree(tree, acknowledged=True)
+
+
+@pytest.mark.parametrize("case", WRITES, indirect=True)
+def test_a_failure_at_any_step_leaves_one_commit_whole(case):
+    real_write = disk.write
+    for failing in itertools.count():
+        root, steps = case.start(), itertools.count()
+
+        def fail(name, arguments, failing=failing, steps=steps):
+            # The step fails alone, is interrupted, or starts a disk that stays broken.
+            step, kind = next(steps), failing % 3
+            if step == failing or (step > failing and kind == 2):
+                if name == "write":
+                    real_write(
+                        arguments[0], arguments[1][: len(arguments[1]) // 2], *arguments[2:3]
+                    )
+                if kind == 1:
+                    raise KeyboardInterrupt
+                raise lmdb.Error("I/O") if name == "_put" else OSError(errno.ENOSPC, "No space")
+
+        with Platter(root) as platter:
+            try:
+                with watched(fail, platter.sync):
+                    case.run(root)
+                acknowledged = True
+            except (bigLSH.Error, KeyboardInterrupt):
+                acknowledged = False
+            case.check_tree(platter.after_cut(FATES[0]), acknowledged)
+        case.check(root, acknowledged)
+        if next(steps) <= failing:
+            break
+    assert failing > 5
+
+
+@pytest.mark.parametrize("case", ["add"], indirect=True)
+@pytest.mark.parametrize("forgotten", ["c.1.0", "points-", "data.mdb", "manifest", "index"])
+def test_the_power_cut_notices_a_forgotten_sync(case, forgotten):
+    root = case.start()
+    with Platter(root) as platter:
+        sync = lambda path: path.name.startswith(forgotten) or platter.sync(path)  # noqa: E731
+        with watched(lambda *_: None, sync):
+            case.run(root)
+        tree = platter.after_cut(FATES[0])
+    with pytest.raises((AssertionError, bigLSH.Error)):
+        case.check_tree(tree, acknowledged=True)
+
+
+@pytest.mark.parametrize("case", ["delete"], indirect=True)
+def test_a_retry_that_finds_its_work_done_makes_that_durable(case):
+    root, renamed = case.start(), []
+
+    def die_after_commit(name, arguments):
+        if renamed:
+            raise OSError(errno.EIO, "gone")
+        if name == "rename" and arguments[1].name == "manifest.json":
+            renamed.append(True)
+
+    with Platter(root) as platter:
+        with watched(die_after_commit, platter.sync), pytest.raises(bigLSH.Error, match="was made"):
+            case.run(root)
+        with watched(lambda *_: None, platter.sync):
+            assert case.run(root) == 0
+        case.check_tree(platter.after_cut(FATES[0]), acknowledged=True)
