@@ -53,6 +53,11 @@ class Queries:
         for block in self._source.blocks(_BLOCK_BYTES):
             yield block.positions, self._unpacked(block.points) if self._bits else block.points
 
+    @property
+    def count(self) -> int:
+        """How many have been read so far."""
+        return self._source.consumed
+
     def _unpacked(self, packed: Any) -> np.ndarray:
         bits = np.unpackbits(packed, axis=1, count=self._source.dim)
         padded = self._dim and self._source.width == -(-self._dim // 8)

@@ -23,8 +23,12 @@ def build(args: Namespace) -> None:
         given.setdefault("metric", "jaccard")
     built = bigLSH.NearFilter.build(incoming.as_paths(args.source), **given)
     built.save(args.file, overwrite=args.overwrite)
-    size = format_size(os.path.getsize(os.path.expanduser(args.file)))
-    console.say(f"built {args.file}: {size}", args.quiet)
+    made = built.info()
+    if made["skipped"]:
+        console.say(f"the filter leaves out {made['skipped']:,} bad rows")
+    console.say(
+        f"built {args.file}: {made['rows']:,} rows in {format_size(made['bytes'])}", args.quiet
+    )
 
 
 def query(args: Namespace) -> None:

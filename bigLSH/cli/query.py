@@ -59,6 +59,8 @@ def _answer(args: Namespace, question: str, **terms: Any) -> None:
             for answers in _batches(args, ask, queries, size):
                 write(answers)
                 advance(len(answers["query"]))
+        if not queries.count:
+            console.say(f"biglsh: there is no query in {args.queries[0]}")
 
 
 def _batches(

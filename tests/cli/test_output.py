@@ -60,7 +60,8 @@ def test_every_format_holds_the_same_answers(biglsh, small, suffix, words):
 def test_no_queries_give_a_valid_empty_file(biglsh, small, suffix):
     np.save("none.npy", small.queries[:0])
     for words in (["search"], ["within", "-r", 1]):
-        biglsh(words[0], small.index, "none.npy", *words[1:], "-o", f"out.{suffix}")
+        outcome = biglsh(words[0], small.index, "none.npy", *words[1:], "-o", f"out.{suffix}")
+        assert "no query in none.npy" in outcome.err
         assert answers_in(f"out.{suffix}") == []
 
 
