@@ -23,7 +23,7 @@ from bigLSH.errors import AlreadyExists, Error, InvalidInput, Locked
 from bigLSH.progress import Progress
 
 _POLL_SECONDS = 0.05
-_RETURN_SECONDS = 30  # how long a shard that no worker can build waits for one that can
+_RETURN_SECONDS = 20  # how long a lost worker may take to come back with its shards
 _MOST_LOSSES = 3
 
 
@@ -75,34 +75,36 @@ def _fill_all(
     """Rounds of building, until every shard is on a worker that answers."""
     built: dict[int, Shard] = {}
     losses: Counter[int] = Counter()
-    last_round = time.monotonic()
+    holdings = survey(client, path)
     with progress.phase("building", len(orders), "shards") as advance:
-        while True:
-            holdings = survey(client, path)
-            held = {folder.shard.token for _, folder in folders_of(holdings) if folder.shard}
-            for number in [number for number in built if built[number].token not in held]:
-                del built[number]
-                advance(-1)
-            if len(built) == len(orders):
-                return [built[order.number] for order in orders], holdings
-            pending = [order for order in orders if order.number not in built]
+        while pending := [order for order in orders if order.number not in built]:
             candidates = _candidates(client, pending, holdings)
-            if shares := spread({n: workers for n, workers in candidates.items() if workers}):
-                queues = {worker: [orders[n] for n in share] for worker, share in shares.items()}
-                losses.update(_round(client, queues, built, advance))
-                last_round = time.monotonic()
-            elif time.monotonic() < last_round + _RETURN_SECONDS:
-                time.sleep(10 * _POLL_SECONDS)
-            else:
+            if stranded := [number for number, workers in candidates.items() if not workers]:
                 raise Unreachable(
-                    f"no worker is left that can read the input of {named(candidates)}; start "
+                    f"no worker is left that can read the input of {named(stranded)}; start "
                     "one and run the build again, which keeps the finished shards"
                 )
+            queues = {w: [orders[n] for n in share] for w, share in spread(candidates).items()}
+            losses.update(_round(client, queues, built, advance))
             if deadly := [number for number in losses if losses[number] >= _MOST_LOSSES]:
                 raise Unreachable(
                     f"{_MOST_LOSSES} workers died while building {named(deadly)}; check their "
                     "logs and --memory-limit, and run the build again"
                 )
+            holdings = _survey_when_back(client, path, len(holdings))
+            held = {folder.shard.token for _, folder in folders_of(holdings) if folder.shard}
+            for number in [number for number in built if built[number].token not in held]:
+                del built[number]
+                advance(-1)
+    return [built[order.number] for order in orders], holdings
+
+
+def _survey_when_back(client: Client, path: str, workers: int) -> Holdings:
+    """Dask restarts a killed worker, which then still has what it built."""
+    deadline = time.monotonic() + _RETURN_SECONDS
+    while len(holdings := survey(client, path)) < workers and time.monotonic() < deadline:
+        time.sleep(10 * _POLL_SECONDS)
+    return holdings
 
 
 def _candidates(

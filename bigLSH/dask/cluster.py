@@ -7,7 +7,8 @@ worker that has died would wait for ever.
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,10 +34,8 @@ class _Reply:
 
 
 def workers_of(client: Client) -> list[str]:
-    try:
+    with _connected(client):
         return sorted(client.nthreads())
-    except (OSError, RuntimeError) as error:
-        raise _no_scheduler() from error
 
 
 def call(
@@ -52,12 +51,8 @@ def call(
     """
     if not shares:
         return {}
-    if client.status != "running":
-        raise _no_scheduler()
-    try:
+    with _connected(client):
         replies = client.sync(_watch, client, function, shares, common, deadline)
-    except OSError as error:
-        raise _no_scheduler() from error
     for reply in replies.values():
         if isinstance(reply, _Reply) and reply.error:
             raise reply.error
@@ -93,8 +88,15 @@ def named(numbers: Iterable[int]) -> str:
     return f"shard{'s' if listed[1:] else ''} {', '.join(map(str, listed[:_MOST_NAMED]))}{more}"
 
 
-def _no_scheduler() -> Unreachable:
-    return Unreachable("the Dask client is closed, or has lost its scheduler; connect again")
+@contextmanager
+def _connected(client: Client) -> Iterator[None]:
+    lost = "the Dask client is closed, or has lost its scheduler; connect again"
+    if client.status != "running":
+        raise Unreachable(lost)
+    try:
+        yield
+    except OSError as error:
+        raise Unreachable(lost) from error
 
 
 async def _watch(
