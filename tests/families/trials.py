@@ -1,0 +1,124 @@
+"""Points at known distances from a query, and one index under many draws of its hash functions."""
+
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binom
+
+import bigLSH
+from bigLSH.families import FAMILIES
+from bigLSH.families.base import Sample
+from bigLSH.kernels.hits import ALL, NEAREST
+from bigLSH.searching.engine import Request, answer
+from bigLSH.searching.reader import Reader
+from bigLSH.sets import Sets
+from bigLSH.store import segments
+
+DIM, BITS, MEMBERS = 24, 400, 100
+CHANCE_OF_FALSE_ALARM = 1e-4
+
+
+class Case(NamedTuple):
+    family: str
+    metric: str
+    radius: float
+    step: float  # the least that a distance can grow by
+
+    def __str__(self):
+        return f"{self.family}-{self.metric}"
+
+    @property
+    def options(self):
+        return {"family": self.family, "metric": self.metric, "radius": self.radius}
+
+
+CASES = [
+    Case("e2lsh", "euclidean", 3.0, 1e-6),
+    Case("e2lsh", "cosine", 0.1, 1e-6),
+    Case("crosspolytope", "cosine", 0.1, 1e-6),
+    Case("cauchy", "manhattan", 3.0, 1e-6),
+    Case("bitsampling", "hamming", 60, 1),
+    Case("minhash", "jaccard", 0.2, 1 / MEMBERS),
+]
+
+
+def around(metric, distances, rng, dim=DIM):
+    """A query, and a point at each distance from it (a hair closer, where there is rounding)."""
+    distances = np.asarray(distances, float)
+    if metric == "hamming":
+        query = rng.random(BITS) < 0.5
+        return query, np.array([query ^ (rng.permutation(BITS) < d) for d in distances])
+    if metric == "jaccard":
+        query = np.arange(MEMBERS)  # consecutive members are hard on a weak hash
+        return query, [np.sort(rng.permutation(query)[round(d * MEMBERS) :]) for d in distances]
+    distances = distances[:, None] * (1 - 1e-9)
+    query, away = 5 + rng.standard_normal(dim), rng.standard_normal((len(distances), dim))
+    if metric == "cosine":
+        unit = query / np.linalg.norm(query)
+        away -= np.outer(away @ unit, unit)
+        away /= np.linalg.norm(away, axis=1, keepdims=True)
+        on_sphere = (1 - distances) * unit + np.sqrt(distances * (2 - distances)) * away
+        return query, on_sphere * rng.uniform(0.1, 10, distances.shape)
+    lengths = np.linalg.norm(away, 1 if metric == "manhattan" else 2, axis=1, keepdims=True)
+    return query, query + distances * away / lengths
+
+
+def as_stored(metric, points):
+    if metric == "jaccard":
+        return Sets(np.concatenate(points), np.cumsum([0, *map(len, points)]))
+    return np.packbits(points, axis=1) if metric == "hamming" else np.array(points)
+
+
+def as_sample(metric, points, rows=None):
+    dim = None if metric == "jaccard" else len(points[0])
+    return Sample(as_stored(metric, points), rows or len(points), dim)
+
+
+def drawn(settings, sample, seed, plan=None):
+    kind = FAMILIES[settings.family]
+    plan = plan or kind.make_plan(sample, settings)
+    blank = kind(settings, sample.dim, plan, {})
+    return kind(settings, sample.dim, plan, blank.fit(sample, None, np.random.default_rng(seed), 1))
+
+
+def fewest_successes(trials, chance, tests=1):
+    return binom.ppf(CHANCE_OF_FALSE_ALARM / tests, trials, chance)
+
+
+def most_successes(trials, chance, tests=1):
+    return binom.isf(CHANCE_OF_FALSE_ALARM / tests, trials, chance)
+
+
+def redrawn_views(points, folder, seeds, **options):
+    """The view of one index, with fresh hash functions and tables each time.
+
+    A whole build for every seed would spend most of its time on making files durable.
+    """
+    bigLSH.build(points, folder / "index", progress=False, threads=1, **options)
+    view = Reader(folder / "index").view()
+    sample, rows = as_sample(options["metric"], points), range(len(points))
+    for seed in range(seeds):
+        family = drawn(view.settings, sample, seed, view.family.plan)
+        hashed = family.hash(sample.points)
+        postings = np.sort(hashed.keys.astype(np.int64) << 32 | np.arange(len(rows)))
+
+        def records(table, page, family=family, postings=postings, hashed=hashed):
+            return family.records([(postings[table], hashed.payloads)], rows, page)
+
+        segment = segments.write(folder / "tables", rows, family.tables, records)
+        mapped = segments.map_segment(folder, segment)
+        view.family, view.codes = family, hashed.codes
+        view.segments = np.array([segments.describe(segment, mapped)])
+        view.idle.clear()
+        yield view
+        shutil.rmtree(folder / "tables")
+
+
+def by_hashing(view, query, recall, *, radius=None, k=0, c=1.0):
+    """The rows found, and the query's tally, where `within` or `search` might prefer a scan."""
+    rule = view.family.rule(recall, np.inf)
+    limit = np.inf if k else float(radius)
+    request = Request(NEAREST if k else ALL, k, rule, view.everything, limit, c, may_scan=False)
+    hits = answer(view, as_stored(view.metric.name, [query]), request)
+    return hits.rows[: hits.tally[0, 0]], hits.tally[0]

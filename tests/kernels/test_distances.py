@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.calling import as_sets, exposed, generators, quick
+from scipy.spatial.distance import cdist
+
+from bigLSH.kernels.embedding import Embedding, embed, norm
+from bigLSH.kernels.rows import as_rows
+from bigLSH.metrics import METRICS
+
+DTYPES = ["float16", "float32", "float64", "int8", "uint8"]
+IN_SCIPY = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine"}
+
+
+def random_points(rng, dtype, dim):
+    if np.dtype(dtype).kind == "f":
+        return (rng.standard_normal((7, dim)) * 10 ** rng.uniform(-5, 3)).astype(dtype)
+    return rng.integers(1, 256, (7, dim), np.uint8).view(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("metric", IN_SCIPY)
+@quick
+@given(generators, st.integers(2, 140))
+def test_vector_distances(metric, dtype, rng, dim):
+    points = random_points(rng, dtype, dim)
+    wide, got = points.astype(np.float64), METRICS[metric].between(points, points, dim)
+    np.testing.assert_allclose(got, cdist(wide, wide, IN_SCIPY[metric]), rtol=1e-12, atol=1e-14)
+    assert not got.diagonal().any()
+
+
+def test_every_finite_float16_is_widened_exactly():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves), None]
+    got = METRICS["manhattan"].between(np.array([[0.0], [1e5]]), halves, 1)
+    assert (got == np.abs(halves.astype(np.float64).T - [[0], [1e5]])).all()
+
+
+def test_points_far_from_the_origin_keep_their_detail():
+    points = 1e9 + np.array([[0, 0], [3, 4], [6, 8]]) / 8
+    assert METRICS["euclidean"].between(points[:1], points, 2).tolist() == [[0, 5 / 8, 10 / 8]]
+
+
+def test_cosine_of_zero_tiny_and_opposite_vectors():
+    points = np.array([[0, 0], [1e-100, 0], [-2, 0], [0, 1e-90]])
+    expected = [[0, 1, 1, 1], [1, 0, 2, 1], [1, 2, 0, 1], [1, 1, 1, 0]]
+    np.testing.assert_allclose(METRICS["cosine"].between(points, points, 2), expected, atol=1e-15)
+
+
+def test_strided_and_read_only_arrays_are_read_as_plain_ones():
+    points = np.asfortranarray(np.arange(48.0).reshape(6, 8) ** 2)[:, ::2]
+    points.flags.writeable = False
+    got = METRICS["euclidean"].between(points, points, 4)
+    np.testing.assert_allclose(got, cdist(points, points))
+
+
+@quick
+@given(generators, st.integers(1, 300))
+def test_hamming(rng, dim):
+    bits = rng.random((6, dim)) < 0.5
+    packed = np.packbits(bits, axis=1)
+    assert (METRICS["hamming"].between(packed, packed, dim) == (bits[:, None] != bits).sum(2)).all()
+
+
+@quick
+@given(st.lists(st.sets(st.integers(-9, 9) | st.sampled_from([-(2**63), 2**63 - 1])), min_size=1))
+def test_jaccard(sets):
+    expected = [[len(a ^ b) / max(1, len(a | b)) for b in sets] for a in sets]
+    assert METRICS["jaccard"].between(as_sets(sets), as_sets(sets), None).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@quick
+@given(generators, st.integers(2, 70), st.booleans())
+def test_embedding(dtype, rng, dim, unit):
+    points, mean = random_points(rng, dtype, dim), rng.standard_normal(dim)
+    points[0] = 0
+    out = np.full((len(points), dim + 3), 9, np.float32)
+    embed(Embedding(mean, 0.3, unit), as_rows(points), out)
+    wide = points.astype(np.float64)
+    if unit:
+        wide[1:] /= np.linalg.norm(wide[1:], axis=1, keepdims=True)
+    np.testing.assert_allclose(out[:, :dim], (wide - mean) * 0.3, rtol=1e-6)
+    assert (out[:, dim:] == 9).all()
+    for power in (1, 2):
+        assert exposed(norm)(out[1], power) == pytest.approx(np.linalg.norm(out[1], power), 1e-5)
+
+
+@pytest.mark.parametrize(("metric", "power"), [("euclidean", 2), ("manhattan", 1), ("cosine", 2)])
+@quick
+@given(generators, st.integers(-9, 20), st.integers(-12, 0))
+def test_no_embedded_distance_exceeds_its_stretch(metric, power, rng, size, spread):
+    points = 10.0**size * (rng.standard_normal(20) + 10.0**spread * rng.standard_normal((30, 20)))
+    embedding = Embedding(rng.standard_normal(20), 0.7, metric == "cosine")
+    out = np.zeros(points.shape, np.float32)
+    embed(embedding, as_rows(points), out)
+    embedded = np.linalg.norm(out.astype(np.float64) - out[0], power, axis=1)
+    distances = METRICS[metric].between(points[:1], points, 20)[0]
+    query_norm = np.linalg.norm(out[0].astype(np.float64), power)
+    assert (embedded <= [embedding.stretch(distance, query_norm) for distance in distances]).all()

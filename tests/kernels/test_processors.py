@@ -1,0 +1,65 @@
+"""The same answers on processors with narrower vectors, each compiled for in its own process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from kernels import nibbles
+from llvmlite import binding
+
+AVX2 = ["avx", "avx2"]
+AVX512 = [*AVX2, "avx512f", "avx512bw"]
+
+
+def run(arguments, features, cpu="generic"):
+    host = binding.get_host_cpu_features()
+    if not all(host.get(feature) for feature in features):
+        pytest.skip(f"this processor lacks one of {features}")
+    flags = ",".join(f"+{feature}" for feature in features)
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": flags}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_nibble_dot_on_this_processor():
+    nibbles.check(nibbles.dots)
+
+
+@pytest.mark.parametrize(
+    ("features", "present", "absent"),
+    [
+        ([], [], ["%ymm", "%zmm", "pmaddubsw"]),
+        (AVX2, ["vpmaddubsw", "%ymm"], ["%zmm"]),
+        (AVX512, ["vpmaddubsw", "%zmm"], ["vpdpbusd"]),
+    ],
+    ids=["generic", "avx2", "avx512bw"],
+)
+def test_nibble_dot_on_other_processors(features, present, absent):
+    assembly = run([nibbles.__file__], features)
+    assert [word for word in present + absent if word in assembly] == present
+
+
+def test_build_and_search_without_avx_or_posix_fadvise(tmp_path):
+    program = """
+        import os, sys
+        vars(os).pop("posix_fadvise", None)
+        import numpy as np
+        import bigLSH
+
+        rng = np.random.default_rng(0)
+        points = rng.standard_normal((20_050, 5)) @ rng.standard_normal((5, 40))
+        points, queries = points[50:].astype(np.float16), points[:50]
+        result = bigLSH.build(points, sys.argv[1], progress=False).search(queries, k=10)
+        wide, found = points.astype(float), 0
+        for query, ids, reported in zip(queries, result.ids, result.distances):
+            distances = np.linalg.norm(wide - query, axis=1)
+            np.testing.assert_allclose(reported, distances[ids])
+            found += np.isin(ids, np.argsort(distances)[:10]).sum()
+        print(found / result.ids.size, result.promise.count("measured"))
+    """
+    recall, hashed = run(["-c", textwrap.dedent(program), tmp_path / "index"], []).split()
+    assert float(recall) >= 0.9 and int(hashed) >= 45

@@ -1,0 +1,65 @@
+"""The scan, and with it the filter on rows and the heap of hits."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.calling import generators, quick
+from scipy.spatial.distance import cdist
+
+from bigLSH.kernels.distances import Euclidean
+from bigLSH.kernels.hits import (
+    ALL,
+    COUNT,
+    FETCHED,
+    NEAREST,
+    TALLY_FIELDS,
+    Allowed,
+    Ask,
+    Hits,
+    sort_hits,
+)
+from bigLSH.kernels.rows import as_rows
+from bigLSH.kernels.scan import TILE_ROWS, scan
+
+NONE = np.zeros(0, np.int64)
+
+
+def scanned(points, queries, allowed, wanted, limit, slots):
+    count, chosen = len(queries), np.arange(len(queries))
+    tally, starts = np.zeros((count, TALLY_FIELDS), np.int64), np.arange(count + 1) * slots
+    hits = Hits(np.full(count * slots, -1), np.zeros(count * slots), starts, tally)
+    ask = Ask(wanted, limit, 1.0, 0, 0, np.inf, len(points), len(points))
+    rows = len(allowed.listed) if allowed.only_listed else len(points)
+    stored = Euclidean(points.shape[1]), as_rows(points), allowed
+    scratch = np.empty((TILE_ROWS, 3), np.int64), np.zeros(1, np.int64)
+    for start, stop in ((0, rows // 3), (rows // 3, rows)):
+        scan(*stored, as_rows(queries), chosen, ask, start, stop, *scratch, hits)
+    sort_hits(hits, chosen)
+    return hits
+
+
+@pytest.mark.parametrize("wanted", [NEAREST, ALL])
+@quick
+@given(generators, st.integers(1, 4000), st.integers(1, 300), st.booleans(), st.booleans())
+def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, only, staggered):
+    points = rng.integers(0, 9, (rows, 3)).astype(np.float32)  # many ties
+    queries = rng.integers(0, 9, (4, 3)).astype(np.float64)
+    dead = rng.random(rng.integers(rows + 1)) < 0.3
+    listed = np.flatnonzero(rng.random(rows) < 0.4)
+    first_rows = rng.integers(rows, size=len(queries)) if staggered else NONE
+    allowed = Allowed(np.packbits(dead, bitorder="little"), listed, only, first_rows)
+    limit = 3.0 if wanted == ALL else np.inf
+    hits = scanned(points, queries, allowed, wanted, limit, slots)
+    for query, distances in enumerate(cdist(queries, points)):
+        admitted = (np.isin(np.arange(rows), listed) == only) & (distances <= limit)
+        admitted[: len(dead)] &= ~dead
+        admitted[: first_rows[query] if staggered else 0] = False
+        expected = np.flatnonzero(admitted)[np.argsort(distances[admitted], kind="stable")]
+        count = len(expected) if wanted == ALL else min(slots, len(expected))
+        assert hits.tally[query, COUNT] == count
+        assert staggered or hits.tally[query, FETCHED] == (len(listed) if only else rows)
+        if count <= slots:
+            own = slice(query * slots, query * slots + count)
+            assert hits.rows[own].tolist() == expected[:count].tolist()
+            assert hits.distances[own].tolist() == distances[expected[:count]].tolist()
