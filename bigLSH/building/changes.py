@@ -87,8 +87,10 @@ def compact(folder: Path, job: Job) -> None:
         )
         if not view.live_rows:
             _keep_types(draft, old)
+        # Long ids take memory too, so they leave less of a block to the points.
+        size = job.block_bytes * view.row_bytes // (view.row_bytes + rows.mean_text_bytes(old))
         with job.progress.phase("copying", old.live_rows) as advance:
-            for live, points in view.live_blocks(job.block_bytes):
+            for live, points in view.live_blocks(size):
                 rows.append(draft, points, view.ids.of(live), old.live_rows)
                 draft.checkpoint_if_due()
                 advance(len(live))

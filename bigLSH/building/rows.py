@@ -1,6 +1,7 @@
 """Appending points and their ids to a draft."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from bigLSH.inputs import MAX_ROWS, Block, Source, as_lossless
 from bigLSH.searching.ids import Ids, as_text, encoded, id_keys
 from bigLSH.sets import Points, Sets
 from bigLSH.store.draft import Draft
+from bigLSH.store.manifest import Manifest
 
-_ID_BLOCK = 1 << 15
+_ID_BLOCK_BYTES, _ID_WORKING_BYTES = 4 << 20, 128
 ID_BYTES = 14  # a row's stored id, or the offset of its string, and its posting in the id table
 
 
@@ -111,8 +113,15 @@ def _conforming_ids(draft: Draft, block: Block, first_id: int) -> np.ndarray:
     return ids
 
 
-def _id_blocks(rows: range) -> Iterator[range]:
-    return (rows[start : start + _ID_BLOCK] for start in range(0, len(rows), _ID_BLOCK))
+def mean_text_bytes(manifest: Manifest) -> int:
+    """Of a string id; 0 for integers."""
+    are_text = "id_offsets" in manifest.columns
+    return manifest.columns["ids"].rows // max(1, manifest.rows) if are_text else 0
+
+
+def _id_blocks(manifest: Manifest, rows: range) -> Iterator[range]:
+    size = _ID_BLOCK_BYTES // (_ID_WORKING_BYTES + mean_text_bytes(manifest))
+    return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def index_ids(draft: Draft, job: Job) -> None:
@@ -126,7 +135,8 @@ def index_ids(draft: Draft, job: Job) -> None:
     def hash_ids(rows: range) -> Hashed:
         return Hashed.of_keys(id_keys(ids.of(np.arange(rows.start, rows.stop)))[None])
 
-    content = segments.Content("id_table", 1, 0, _id_blocks, hash_ids, packed_records)
+    blocks = partial(_id_blocks, manifest)
+    content = segments.Content("id_table", 1, 0, blocks, hash_ids, packed_records)
     segments.extend(draft, manifest.id_tables, manifest.implicit_ids, content, job)
 
 
@@ -134,7 +144,7 @@ def ids_from(draft: Draft, first: int) -> np.ndarray:
     """The ids of the rows from `first` on, with no working copy as large as they are."""
     ids = Ids(draft.snapshot())
     found = np.empty(draft.manifest.rows - first, object if ids.are_text else np.int64)
-    for block in _id_blocks(range(len(found))):
+    for block in _id_blocks(draft.manifest, range(len(found))):
         found[block.start : block.stop] = ids.of(first + np.arange(block.start, block.stop))
     return found
 
@@ -144,7 +154,7 @@ def _repeats(
 ) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks of rows from `first` on, their ids, and each (place, earlier live row of that id)."""
     ids, start = Ids(draft.snapshot()), max(first, draft.manifest.implicit_ids)
-    for block in _id_blocks(range(start, draft.manifest.rows)):
+    for block in _id_blocks(draft.manifest, range(start, draft.manifest.rows)):
         own = ids.of(np.arange(block.start, block.stop))
         places, rows = ids.find(own)
         earlier = rows < block.start + places

@@ -87,7 +87,7 @@ def map_column(folder: Path, column: Column) -> np.ndarray:
     return mapped.reshape(column.chunks * column.chunk_rows, *column.row_shape)
 
 
-def metadata(column: Column) -> dict[str, Any]:
+def metadata(column: Column) -> Any:
     grid = {"chunk_shape": [column.chunk_rows, *column.row_shape]}
     return {
         "zarr_format": 3,

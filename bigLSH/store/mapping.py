@@ -44,7 +44,7 @@ def map_files(paths: Sequence[Path], size: int) -> np.ndarray:
     _libc.madvise(start, len(paths) * size, mmap.MADV_RANDOM)
     # A ctypes array type of each size would stay in ctypes' cache; strides need none.
     return np.lib.stride_tricks.as_strided(
-        np.frombuffer(owner, np.uint8), (len(paths) * size,), (1,)
+        np.frombuffer(memoryview(owner), np.uint8), (len(paths) * size,), (1,)
     )
 
 

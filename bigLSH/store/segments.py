@@ -36,7 +36,7 @@ def write(
             for table, name in enumerate(names):
                 _fill(environment, name, records_of(table, page_size), page_size)
             with environment.begin() as reading:
-                descriptors = [reading.get(name) for name in names]
+                descriptors: list[Any] = [reading.get(name) for name in names]
     except lmdb.Error as error:
         # LMDB reports a short write as an I/O error, whatever its cause.
         full = shutil.disk_usage(folder).free < _TRANSACTION_BYTES

@@ -82,6 +82,14 @@ def check_spans(offsets_path: Path, starts: np.ndarray, ends: np.ndarray, values
         raise disk.damaged(offsets_path, "is changed")
 
 
+def _inode(path: Path) -> int | None:
+    """Names repeat if the folder is built anew or restored, but a mapped file's inode does not."""
+    try:
+        return path.stat().st_ino
+    except OSError:  # mapping the file says what is wrong
+        return None
+
+
 class Snapshot:
     """The arrays behind a manifest. `earlier` lends those that have not changed."""
 
@@ -104,9 +112,7 @@ class Snapshot:
 
     def column(self, role: str) -> np.ndarray:
         column = self.manifest.columns[role]
-        first = columns.chunk_path(self.folder, column, 0)
-        # Names repeat only if the folder is deleted and built again, and then inodes differ.
-        key = (column.name, column.chunks, first.stat().st_ino if first.exists() else None)
+        key = (column.name, column.chunks, _inode(columns.chunk_path(self.folder, column, 0)))
         return self._once(key, lambda: columns.map_column(self.folder, column))[: column.rows]
 
     def segments(self, listed: list[Segment]) -> np.ndarray:
@@ -115,7 +121,7 @@ class Snapshot:
         return np.array(rows, np.int64) if rows else np.zeros((0, 4), np.int64)
 
     def _segment(self, segment: Segment) -> np.ndarray:
-        key = (segment.name, segment.checksum)
+        key = (segment.name, _inode(self.folder / segment.name / segments.DATA))
         return self._once(key, lambda: segments.map_segment(self.folder, segment))
 
     def model(self) -> dict[str, np.ndarray]:

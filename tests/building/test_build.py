@@ -4,6 +4,7 @@ import shutil
 import struct
 import zlib
 from hashlib import blake2b
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -193,13 +194,24 @@ def test_stock_lmdb_reads_the_tables_as_documented(folder):
         keys = np.bitwise_xor.reduce(bits[:, positions[table]] * words[table], axis=1) >> 33
         expected = sorted(zip(keys.tolist(), range(3000), strict=True))
         assert list(postings(folder, parts["tables 0"], table)) == expected
-    assert len(found := list(postings(folder, parts["id_tables 0"], 0))) == 3000
+    found = list(postings(folder, parts["id_tables 0"], 0))
+    assert len(found) == 3000
     for key, row in found:
         word = int.from_bytes(blake2b(ids[row].encode(), digest_size=8).digest(), "little")
         word = word * 0x9E3779B97F4A7C15 % 2**64
         assert key == (word ^ word >> 32) * 0xD6E8FEB86659FD93 % 2**64 >> 33
     stored = stored_bytes(folder)
     assert all(zlib.crc32(stored[role]) == part["checksum"] for role, part in parts.items())
+
+
+def test_the_example_in_the_format_document_runs(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    bigLSH.build(POINTS, "my.lsh", **PROVED)
+    document, made = Path(__file__).parents[2] / "docs" / "format.md", {}
+    exec(document.read_text("utf-8").split("```python")[1].split("```")[0], made)
+    made["segment"].close()
+    assert np.array_equal(made["points"][:], POINTS)
+    assert (len(made["key"]), len(made["record"]) > 12) == (8, True)
 
 
 def test_learned_buckets_hold_each_row_once_as_documented(folder):

@@ -14,6 +14,7 @@ FAMILIES = {
     "learned": {},
     "e2lsh": {"radius": 0.02, "n_tables": 3},
     "cauchy": {"metric": "manhattan", "radius": 0.05, "n_tables": 3},
+    "crosspolytope": {"metric": "cosine", "family": "crosspolytope", "radius": 0.01, "n_tables": 3},
     "bitsampling": {"metric": "hamming", "radius": 1, "n_tables": 3},
     "minhash": {"metric": "jaccard", "radius": 0.1, "n_tables": 3},
 }

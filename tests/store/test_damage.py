@@ -117,7 +117,7 @@ def test_verify_finds_any_changed_byte_and_no_query_crashes(large):
     def sweep():
         for role, path, used in list(files_of(folder)):
             places = [0, used - 1, *rng.integers(used, size=0 if "model" in role else 2)]
-            for place in places if role != "offsets" else ():
+            for place in places:
                 with flipped(path, place, 1 << rng.integers(8)):
                     with pytest.raises(bigLSH.Error):
                         bigLSH.open(folder).verify()
@@ -223,6 +223,20 @@ def test_compact_leaves_one_row_where_an_upsert_missed_its_id(tmp_path):
     index.compact()
     assert len(index) == 500
     assert (index.get(names(7, 8)) == points[500]).all()
+
+
+def test_an_open_reader_follows_a_restored_backup(tmp_path):
+    folder = tmp_path / "index"
+    points = make(folder, "e2lsh", 5000)
+    index = bigLSH.open(folder)
+    index.backup(tmp_path / "backup")
+    path = first_file(folder, "tables 0")
+    path.write_bytes(bytes(path.stat().st_size))
+    with pytest.raises(Damaged, match="broken page"):
+        index.within(points[9], 0)
+    folder.rename(tmp_path / "damaged")
+    (tmp_path / "backup").rename(folder)
+    assert index.within(points[9], 0).ids.tolist() == names(9, 10)
 
 
 def reseal(folder, change, version=1):
