@@ -183,7 +183,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=given.folder) as home:
         options = {"guarantee": given.guarantee, "progress": False}
         trial = Trial(Path(home, "index"), History(given.rows, given.seed), options)
-        interrupted = torture(trial, given.kills, random.Random(given.seed))
+        try:
+            interrupted = torture(trial, given.kills, random.Random(given.seed))
+        finally:
+            for child in PROCESSES.active_children():  # before their folder is removed
+                child.kill()
+                child.join()
     kinds = ", ".join(f"{count} in {kind}" for kind, count in sorted(interrupted.items()))
     print(
         f"{given.kills} kills ({kinds}); {trial.acknowledged.value} changes, none lost; "
