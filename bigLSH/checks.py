@@ -10,7 +10,7 @@ from bigLSH.errors import InvalidInput, WrongType
 def whole(name: str, value: object, least: int, most: int) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise WrongType(f"{name}={value!r} is not a whole number; give one from {least}")
-    number = int(value)  # type: ignore[call-overload]
+    number = int(value)
     if not least <= number <= most:
         raise InvalidInput(f"{name}={value} is out of range; give {least} to {most:,}")
     return number
@@ -19,7 +19,7 @@ def whole(name: str, value: object, least: int, most: int) -> int:
 def number(name: str, value: object, least: float, most: float = 1e300) -> float:
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise WrongType(f"{name}={value!r} is not a number; give one from {least:g}")
-    real = float(value)  # type: ignore[arg-type]
+    real = float(value)
     if not least <= real <= most:
         limit = (
             f"to {most:g}" if most < 1e300 else "or more" if math.isinf(most) else "or more, finite"

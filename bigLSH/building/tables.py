@@ -7,7 +7,7 @@ import numpy as np
 from bigLSH.building import planning, segments
 from bigLSH.building.job import Job
 from bigLSH.families.base import Family, Hashed, Sample
-from bigLSH.kernels.hits import NEAREST
+from bigLSH.kernels.hits import FETCHED, NEAREST, POSTINGS
 from bigLSH.searching.engine import Request, answer
 from bigLSH.searching.view import View
 from bigLSH.store import integrity
@@ -89,11 +89,12 @@ def _calibrate(draft: Draft, job: Job) -> None:
 
             def find(
                 queries: np.ndarray, k: int, rule: np.ndarray
-            ) -> tuple[np.ndarray, np.ndarray]:
+            ) -> tuple[np.ndarray, np.ndarray, float]:
                 request = Request(NEAREST, k, rule, view.everything, threads=job.threads)
                 hits = answer(view, queries, request)
                 advance(len(queries))
-                return hits.rows.reshape(-1, k), hits.distances.reshape(-1, k)
+                read = hits.tally[:, [POSTINGS, FETCHED]].sum() / len(queries) / view.manifest.rows
+                return hits.rows.reshape(-1, k), hits.distances.reshape(-1, k), read
 
             draft.save_model(view.family.calibrate(view, find, draft.manifest.planned_rows))
     draft.manifest.calibrated_changes = draft.manifest.changes

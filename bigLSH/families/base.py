@@ -42,8 +42,8 @@ class Stored(Protocol):
 class Neighbours(Protocol):
     def __call__(
         self, queries: np.ndarray, k: int, rule: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and distances that the search loop finds under `rule`."""
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The rows and distances found under `rule`, and the share of all rows that a query read."""
 
 
 class Hashed(NamedTuple):

@@ -7,7 +7,7 @@ to reach its bucket. The threshold at a reach R is the quantile of the gaps seen
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,11 @@ _MISSES = np.array([0.5, 0.3, 0.2, 0.14, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, 0.00
 _RANKS = (1, 10, 100)  # a further row of thresholds serves any rank
 _WATCHED = np.r_[0:10, 14:100:5]  # the neighbours whose gaps are taken
 _REACHES = 64
-_PROBING_SHARE = 0.9  # of the miss; the rest is left for the code filter
+_PROBING_SHARE = 0.95  # of the miss; the rest is left for the code filter
 _FILTER_TAIL = 0.25  # of the miss, for a neighbour at the very edge; most lie well inside it
-_QUERIES, _OTHER_QUERIES, _PILOT_QUERIES = 2400, 600, 96
+_QUERIES, _OTHER_QUERIES, _PILOT_QUERIES = 2000, 600, 64
+_SCANS, _LEAST_QUERIES = 1500, 1000  # fewer queries where each reads most of the index
+_TRUTH_MISS = 0.005  # of the last search but one; the last misses a fraction of that
 _QUERY_BYTES = 16 << 20
 _QUERIES_A_BIN, _MOST_BINS = 300, 6
 
@@ -36,6 +38,12 @@ class Gaps(NamedTuple):
     weights: np.ndarray
     queries: int
 
+    @classmethod
+    def of(cls, gaps: np.ndarray, reaches: Any, weights: Any) -> "Gaps":
+        """From a row of gaps for each query."""
+        flat = (array.ravel() for array in np.broadcast_arrays(gaps, reaches, weights))
+        return cls(next(flat), next(flat), next(flat), len(gaps))
+
 
 @dataclass
 class Trial:
@@ -45,7 +53,7 @@ class Trial:
     centres: Centres
     metric: Metric
     rng: np.random.Generator
-    probes: int = 32
+    width: float = 0.25  # the threshold, over R^2, of the search that stands for the truth
 
     def held_out(self, count: int, first: int = 0) -> np.ndarray:
         count = min(count, max(64, _QUERY_BYTES // (8 * self.space.dim)))
@@ -62,18 +70,20 @@ class Trial:
         embedding = self.space.embedding
         return (np.sqrt(2 * distances) if embedding.unit else distances) * embedding.scale
 
-    def _search(self, queries: np.ndarray, k: int, probes: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.find(queries, k, np.array([3.5, probes, 1.0, 2.0, 0.0, 0.0]))
+    def _search(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        first = 1e-6
+        thresholds = self.width * first**2 * np.array([1, 4])
+        return self.find(queries, _RANKS[-1] + 1, np.array([3.5, first, 2, *thresholds]))
 
-    def widen(self, rows: np.ndarray) -> None:
-        """Probe so widely that twice as wide finds next to nothing more: that stands for truth."""
+    def widen(self, rows: np.ndarray) -> float:
+        """Widen the search until it finds next to nothing more. Return its share of a scan."""
         queries = self.vectors(self.rng.permutation(rows)[:_PILOT_QUERIES])
-        narrow = self._search(queries, _RANKS[-1], self.probes)[1]
-        while self.probes < self.centres.sizes.sum():
-            self.probes *= 2
-            wide = self._search(queries, _RANKS[-1], self.probes)[1]
-            if (narrow > wide[:, -1:]).mean() < 0.004:
-                return
+        narrow = self._search(queries)[1]
+        while True:
+            self.width *= 1.25
+            _, wide, share = self._search(queries)
+            if (narrow > wide[:, -1:]).mean() < _TRUTH_MISS:
+                return share
             narrow = wide
 
     def gaps(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -85,22 +95,27 @@ class Trial:
         bucket_gaps(self.centres, placed, buckets[places].reshape(rows.shape), route, gaps)
         return gaps
 
-    def nearest(self, queries: np.ndarray, own_rows: np.ndarray | None, k: int) -> list[Gaps]:
-        """Gaps for each of _RANKS up to k, and then of each neighbour at its own distance."""
-        rows, distances = self._search(queries, k + 1, self.probes)
-        others = rows != (-1 if own_rows is None else own_rows[:, None])
-        kept = np.argsort(~others, axis=1, kind="stable")[:, : max(1, rows.shape[1] - 1)]
-        watched = kept[:, _WATCHED[kept.shape[1] > _WATCHED]]
+    def nearest(self, own_rows: np.ndarray) -> list[Gaps]:
+        """Gaps for each of _RANKS, and then of each neighbour at its own distance."""
+        queries = self.vectors(own_rows)
+        rows, distances, _ = self._search(queries)
+        others = rows != own_rows[:, None]
+        kept = np.argsort(~others, axis=1, kind="stable")
+        watched = kept[:, _WATCHED]
         gaps = self.gaps(queries, np.take_along_axis(rows, watched, 1))
         reaches = self.reaches(np.take_along_axis(distances, watched, 1))
-        weights = np.broadcast_to(np.diff(_WATCHED, prepend=-1)[: gaps.shape[1]], gaps.shape)
-        found = []
-        for rank in (rank for rank in _RANKS if rank <= k):
-            count = min(gaps.shape[1], int((rank > _WATCHED).sum()))
-            last = np.repeat(reaches[:, count - 1], count)
-            part = gaps[:, :count].ravel(), last, weights[:, :count].ravel()
-            found.append(Gaps(*part, len(queries)))
-        return [*found, Gaps(gaps.ravel(), reaches.ravel(), weights.ravel(), len(queries))]
+        weights = np.diff(_WATCHED, prepend=-1)
+        counts = np.searchsorted(_WATCHED, _RANKS)
+        ranked = [Gaps.of(gaps[:, :n], reaches[:, [n - 1]], weights[:n]) for n in counts]
+        return [*ranked, Gaps.of(gaps, reaches, weights)]
+
+    def near_copies(self, rows: np.ndarray, to_nearest: np.ndarray) -> Gaps:
+        """Gaps of rows, seen from a tenth to twice as far off as their nearest neighbours."""
+        vectors = self.vectors(rows)
+        reaches = to_nearest * 0.1 * 20 ** self.rng.random(len(rows))
+        noise = self.rng.standard_normal(vectors.shape)
+        noise *= (reaches / self.space.embedding.scale / np.linalg.norm(noise, axis=1))[:, None]
+        return Gaps.of(self.gaps(vectors + noise, rows[:, None]), reaches[:, None], 1.0)
 
     def distant(self, rows: np.ndarray) -> Gaps:
         """Gaps at every scale up to the whole data, from ranks spread evenly in log scale."""
@@ -110,9 +125,8 @@ class Trial:
         ranks = np.unique(np.geomspace(1, len(others), 32).astype(int)) - 1
         chosen = np.argsort(distances, axis=1)[:, ranks]
         reaches = self.reaches(np.take_along_axis(distances, chosen, 1))
-        weights = np.broadcast_to(np.diff(ranks, prepend=-1), chosen.shape)
-        gaps = self.gaps(queries, others[chosen])
-        return Gaps(gaps.ravel(), reaches.ravel(), weights.ravel(), 8 * len(queries))
+        seen = Gaps.of(self.gaps(queries, others[chosen]), reaches, np.diff(ranks, prepend=-1))
+        return seen._replace(queries=8 * len(queries))  # a query's scales are nearly independent
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, misses: np.ndarray) -> np.ndarray:
@@ -144,8 +158,9 @@ def _thresholds(seen: Gaps, grid: np.ndarray, everywhere: bool = False) -> np.nd
 
 def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     rows = trial.held_out(_QUERIES)
-    trial.widen(rows)
-    like_data = trial.nearest(trial.vectors(rows), rows, _RANKS[-1])
+    affordable = max(_LEAST_QUERIES, int(_SCANS / trial.widen(rows)))
+    rows = np.sort(trial.rng.permutation(rows)[:affordable])
+    like_data = trial.nearest(rows)
     distant = trial.distant(rows)
 
     typical = np.concatenate([seen.reaches for seen in (like_data[0], distant)] + [[1e-3]])
@@ -159,25 +174,15 @@ def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     changed = trial.held_out(_OTHER_QUERIES, trained_rows)
     for others in (changed, trial.stored.deleted_sample(min(len(rows), _OTHER_QUERIES), trial.rng)):
         if len(others):
-            found = trial.nearest(trial.vectors(others), others, _RANKS[-1])
+            found = trial.nearest(others)
             thresholds = np.maximum(thresholds, [_thresholds(seen, grid) for seen in found])
 
-    near_copies = trial.nearest(_near_copies(trial, rows, like_data[0].reaches), None, 1)[0]
+    near_copies = trial.near_copies(rows, like_data[0].reaches)
     thresholds[0] = np.maximum(thresholds[0], _thresholds(near_copies, grid))
     thresholds[-1] = np.maximum(thresholds.max(axis=0), _thresholds(distant, grid))
-    thresholds[-1, :, -1] = np.maximum(thresholds[-1, :, -1], grid[-1] ** 2)
     for axis in (1, 2):
         thresholds = np.maximum.accumulate(thresholds, axis)
     return {"thresholds": thresholds, "reaches": np.array([first, ratio])}
-
-
-def _near_copies(trial: Trial, rows: np.ndarray, reaches: np.ndarray) -> np.ndarray:
-    """Rows moved at random by a tenth to twice the distance to their nearest neighbour."""
-    vectors = trial.vectors(rows)
-    lengths = reaches / trial.space.embedding.scale * 0.1 * 20 ** trial.rng.random(len(rows))
-    noise = trial.rng.standard_normal(vectors.shape)
-    noise *= (lengths / np.linalg.norm(noise, axis=1))[:, None]
-    return vectors + noise
 
 
 def rule(arrays: Arrays, recall: float, rank: float) -> np.ndarray:
@@ -187,7 +192,7 @@ def rule(arrays: Arrays, recall: float, rank: float) -> np.ndarray:
     by_rank = min(math.log10(rank), len(_RANKS))
     thresholds = _between(_between(arrays["thresholds"], by_rank), float(by_miss))
     deviations = NormalDist().inv_cdf(1 - _FILTER_TAIL * miss)
-    return np.concatenate([[deviations, 0], arrays["reaches"], thresholds])
+    return np.concatenate([[deviations], arrays["reaches"], thresholds])
 
 
 def _between(rows: np.ndarray, place: float) -> np.ndarray:

@@ -104,8 +104,11 @@ class Learned(Family):
 
     def batch_order(self, queries: Rows, count: int) -> np.ndarray:
         space, centres, groups = self._space, self._centres, np.empty(count, np.int64)
-        scratch = *np.empty((2, space.dim), np.float32), new_route(centres)
-        home_groups(space.embedding, space.rotation, centres, queries, *scratch, groups)
+        vector, scratch = np.empty((2, space.dim), np.float32)
+        route = new_route(centres)
+        home_groups(
+            space.embedding, space.rotation, centres, queries, vector, scratch, route, groups
+        )
         return np.argsort(groups, kind="stable")
 
     def build_seconds(self, rows: int, row_bytes: float) -> float:

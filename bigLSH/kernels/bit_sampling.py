@@ -66,7 +66,7 @@ class BitProber(NamedTuple):
     def reach(self, distance: float) -> float:
         return np.floor(distance + 1e-9)
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
         tables, hashes = self.positions.shape
         depth, table = self.counters[_DEPTH], self.counters[_TABLE]
         if not rule[ADAPTIVE]:

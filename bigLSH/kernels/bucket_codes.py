@@ -47,8 +47,8 @@ def _quantise_row(offset: np.ndarray, levels: np.ndarray) -> tuple[float, float,
         centred = level + np.float32(0.5)
         along += centred * offset[i]
         own += centred * centred
-    scale = squares / along if along > 0 else 0.0
-    return math.sqrt(squares), scale, math.sqrt(max(0.0, scale * scale * own - squares))
+    scale = float(squares / along) if along > 0 else 0.0
+    return math.sqrt(squares), scale, math.sqrt(max(0.0, float(scale * scale * own - squares)))
 
 
 @kernel
@@ -93,7 +93,7 @@ def _quantise_query(offset: np.ndarray, rounded: np.ndarray) -> tuple[float, flo
         level = np.int32(np.rint(offset[i] * inverse))
         rounded[i] = level
         total = np.int32(total + level)
-    return squares, size, int(total)
+    return float(squares), size, int(total)
 
 
 @step

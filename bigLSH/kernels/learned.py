@@ -1,7 +1,9 @@
 """Probe order and stop rule of the learned family.
 
 A bucket's gap is |q - c|^2 - |q - home|^2. Buckets are probed in order of gap, while the gap is
-at most a calibrated threshold that grows with the reach.
+at most T(R) + h max(0, R^2 - |q - home|^2), for the reach R and a calibrated T. h is the share
+of the candidates that were deleted or filtered out. T was never tried on a query in such a hole,
+whose neighbours lie all round its rim; the second term then takes in every centre within reach.
 """
 
 import math
@@ -31,11 +33,10 @@ from bigLSH.kernels.routing import (
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.search import LOW
 
-# The rule: the filter's margin in deviations, the probes to make whatever their gap, and
-# thresholds at the reaches FIRST_REACH * REACH_RATIO^i.
-DEVIATIONS, LEAST_PROBES, FIRST_REACH, REACH_RATIO, THRESHOLDS = range(5)
+# The rule: the filter's margin in deviations, and thresholds at FIRST_REACH * REACH_RATIO^i.
+DEVIATIONS, FIRST_REACH, REACH_RATIO, THRESHOLDS = range(4)
 _DONE, _QUEUED, _CLOSED_GROUPS, _HOME = range(4)
-_NORM, _HOME_SQUARES = range(2)
+_NORM, _HOME_SQUARES, _HIDDEN = range(3)
 
 
 class Tour(NamedTuple):
@@ -53,13 +54,15 @@ def new_tour(centres: Centres) -> Tour:
     buckets, dim = centres.offsets.shape
     vector, offset = np.zeros((2, dim), np.float32)
     queue, counters = np.zeros(buckets, np.int64), np.zeros(4, np.int64)
-    return Tour(vector, offset, np.zeros(dim, np.int8), queue, counters, np.zeros(2))
+    return Tour(vector, offset, np.zeros(dim, np.int8), queue, counters, np.zeros(3))
 
 
-@inline
+@step
 def threshold(rule: np.ndarray, reach: float) -> float:
     """Linear in the reach below the calibrated range, and quadratic above it."""
     values, relative = rule[THRESHOLDS:], reach / rule[FIRST_REACH]
+    if reach == math.inf:
+        return reach
     if relative <= 1:
         return values[0] * relative
     place = math.log(relative) / math.log(rule[REACH_RATIO])
@@ -67,6 +70,12 @@ def threshold(rule: np.ndarray, reach: float) -> float:
         return values[-1] * math.pow(rule[REACH_RATIO], 2 * (place - len(values) + 1))
     below = int(place)
     return values[below] + (values[below + 1] - values[below]) * (place - below)
+
+
+@inline
+def _widest_gap(tour: Tour, rule: np.ndarray, reach: float) -> float:
+    beyond_home = max(0.0, min(reach * reach, 1e300) - tour.figures[_HOME_SQUARES])
+    return threshold(rule, reach) + tour.figures[_HIDDEN] * beyond_home
 
 
 @step
@@ -82,11 +91,8 @@ def _queue_group(
 
 
 @step
-def _has_next(centres: Centres, route: Route, tour: Tour, reach: float, rule: np.ndarray) -> bool:
-    """Bring the unprobed bucket of least gap to the top of the queue, if it is due."""
-    most = math.inf
-    if reach < math.inf and tour.counters[_DONE] >= rule[LEAST_PROBES]:
-        most = threshold(rule, reach)
+def _has_next(centres: Centres, route: Route, tour: Tour, most: float) -> bool:
+    """Bring the unprobed bucket of least gap to the top of the queue, if that is at most `most`."""
     if tour.counters[_CLOSED_GROUPS] < 0:
         # Left until now, when the threshold rules most of them out.
         for group in route.beam:
@@ -148,8 +154,13 @@ class LearnedProber(NamedTuple):
     def reach(self, distance: float) -> float:
         return self.embedding.stretch(distance, self.tour.figures[_NORM])
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
-        return 0.99 if _has_next(self.centres, self.route, self.tour, reach, rule) else 1.0
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
+        self.tour.figures[_HIDDEN] = hidden
+        return (
+            0.99
+            if _has_next(self.centres, self.route, self.tour, _widest_gap(self.tour, rule, reach))
+            else 1.0
+        )
 
     def next_probes(self, reach: float, rule: np.ndarray, probes: np.ndarray) -> int:
         tour = self.tour
@@ -160,8 +171,8 @@ class LearnedProber(NamedTuple):
             return 1
         # Few rounds mean few waits for the disk; more let the reach shrink between them.
         size = min(len(probes), done if reach == math.inf else 3 + done)
-        count = 0
-        while count < size and _has_next(self.centres, self.route, tour, reach, rule):
+        count, most = 0, _widest_gap(tour, rule, reach)
+        while count < size and _has_next(self.centres, self.route, tour, most):
             bucket = item_of(pop(tour.queue, tour.counters[_QUEUED]))
             tour.counters[_QUEUED] -= 1
             tour.counters[_DONE] += 1

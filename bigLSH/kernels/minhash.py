@@ -77,7 +77,7 @@ class MinHashProber(NamedTuple):
     def reach(self, distance: float) -> float:
         return min(distance, 1.0)
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
         tables = len(self.homes)
         dropped, widened = divmod(self.done[0], tables)
         if not rule[ADAPTIVE]:

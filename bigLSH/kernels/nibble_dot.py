@@ -44,7 +44,9 @@ def _avx512(builder: Any, sums: Any, codes: Any, query: Any) -> Any:
 def _avx2(builder: Any, sums: Any, codes: Any, query: Any) -> Any:
     names = "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"
     low, high = (
-        _two_steps(builder, *(_pick(builder, v, v, half) for v in (codes, query)), *names)
+        _two_steps(
+            builder, _pick(builder, codes, codes, half), _pick(builder, query, query, half), *names
+        )
         for half in (range(32), range(32, 64))
     )
     return builder.add(sums, _pick(builder, low, high, range(LANES)))

@@ -220,7 +220,7 @@ class PStableProber(NamedTuple):
     def reach(self, distance: float) -> float:
         return self.embedding.stretch(distance, self.walk.figures[_NORM]) * self.distortion
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
         walk = self.walk
         if not rule[ADAPTIVE]:
             return walk.counters[_DONE] / len(walk.homes)

@@ -38,7 +38,7 @@ from bigLSH.kernels.rows import Rows
 TABLE, LOW, HIGH = range(3)
 _ROUND_PROBES, _FETCH_BATCH = 64, 16
 _GOING_ON = -1
-_EPOCH, _SEEN_COUNT = range(2)
+_EPOCH, _SEEN_COUNT, _ADMITTED, _REFUSED = range(4)
 # Past this share of a scan's cost, a query goes on only if it is on course to beat the scan.
 _TRIAL_SHARE = 0.08
 
@@ -51,8 +51,11 @@ class Prober(Protocol):
     def reach(self, distance: float) -> float:
         """How far apart, in the space that is hashed, two points at `distance` can be."""
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
-        """The share of the stop rule that the probes so far meet; 1 or more is all of it."""
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
+        """The share of the stop rule that the probes so far meet; 1 or more is all of it.
+
+        `hidden` is the share of the candidates so far that the query may not return.
+        """
 
     def next_probes(self, reach: float, rule: np.ndarray, probes: np.ndarray) -> int:
         """Write the next round of probes, and return how many: 0 when none are left."""
@@ -88,7 +91,7 @@ def new_workspace(seen_slots: int, costs: tuple[float, float, float]) -> Workspa
         np.zeros(3 * MOST_IN_RECORD, np.int64),
         np.zeros((_FETCH_BATCH, 3), np.int64),
         np.zeros(seen_slots, np.int64),
-        np.zeros(2, np.int64),
+        np.zeros(4, np.int64),
         np.zeros(1, np.int64),
         *costs,
     )
@@ -130,9 +133,12 @@ def _verify(
         row = item_of(heap[i])
         if row >= ask.rows:
             return DAMAGED
-        if allowed.admits(query, row) and _is_new(work, row):
+        if not allowed.admits(query, row):
+            work.counters[_REFUSED] += 1
+        elif _is_new(work, row):
             heap[size] = heap[i]
             size += 1
+    work.counters[_ADMITTED] += size
     heapify(heap, size)
     address, length = queries.address(query), queries.length(query)
     bound = hits.bound(query, ask)
@@ -195,7 +201,9 @@ def _answer(
         bound = hits.bound(query, ask)
         promised, reach = family.reach(bound / ask.c), family.reach(bound)
         if tally[PROBES]:
-            progress = family.progress(promised, rule)
+            refused = work.counters[_REFUSED]
+            hidden = refused / max(1, refused + work.counters[_ADMITTED])
+            progress = family.progress(promised, hidden, rule)
             if progress >= 1:
                 return STOPPED
             if clock() > ask.deadline and (ask.wanted != NEAREST or hits.is_full(query)):
@@ -261,7 +269,7 @@ def search(
             work.seen[:] = 0
             work.counters[_EPOCH] = 0
         work.counters[_EPOCH] += 1
-        work.counters[_SEEN_COUNT] = 0
+        work.counters[_SEEN_COUNT:] = 0
         outcome = _answer(
             family, metric, points, segments, allowed, queries, query, ask, rule, work, hits
         )

@@ -100,10 +100,13 @@ def _probe(
 ) -> int:
     """Return how many queries did not stop by their rule."""
 
+    rule = request.rule
+    assert rule is not None
+
     def probe(chosen: np.ndarray) -> int:
         prober, work = scratch = view.borrow_scratch(family)
         stored = view.distance, view.rows, view.segments, request.allowed
-        unfinished = search(prober, *stored, queries, chosen, ask, request.rule, work, hits)
+        unfinished = search(prober, *stored, queries, chosen, ask, rule, work, hits)
         view.idle.append(scratch)
         return unfinished
 
@@ -133,9 +136,9 @@ def _scan(
     outcome, coldness, start = outcomes.SCANNED, np.zeros(1, np.int64), 0
 
     def scan_block(part: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
-        own, *scratch = part
+        own, tile, tile_coldness = part
         stored = view.distance, view.rows, request.allowed
-        scan(*stored, queries, own, ask, start, min(rows, start + block), *scratch, hits)
+        scan(*stored, queries, own, ask, start, min(rows, start + block), tile, tile_coldness, hits)
 
     for start in range(0, rows, block):
         late = start and now() > ask.deadline

@@ -12,7 +12,6 @@ from bigLSH.searching.view import NO_ROWS, View
 from bigLSH.sets import Points
 
 _FAR_CANDIDATES_A_TABLE = 3
-_FILTERED_MISS_SHARE = 0.25
 
 
 class Terms(NamedTuple):
@@ -42,12 +41,9 @@ def stop_rule(view: View, recall: float, rank: float, allowed: Allowed) -> np.nd
     if family is None or recall > family.highest_recall or view.live_rows < family.least_rows:
         return None
     if allowed.only_listed:
-        # The rows listed may lie anywhere, unlike those that a measured rule was tried on.
-        if family.promise == "measured":
-            recall = min(1 - _FILTERED_MISS_SHARE * (1 - recall), family.highest_recall)
-        return view.rule(family, recall, math.inf)
-    rank = (rank + len(allowed.listed)) * (view.manifest.rows / max(1, view.live_rows))
-    return view.rule(family, recall, rank)
+        return view.rule(family, recall, rank * (view.manifest.rows / max(1, len(allowed.listed))))
+    rank += len(allowed.listed)  # the rows excluded are often the nearest
+    return view.rule(family, recall, rank * (view.manifest.rows / view.live_rows))
 
 
 def search(view: View, queries: Points, single: bool, k: int, c: float, terms: Terms) -> Result:
