@@ -58,7 +58,12 @@ class Trial:
     def held_out(self, count: int, first: int = 0) -> np.ndarray:
         count = min(count, max(64, _QUERY_BYTES // (8 * self.space.dim)))
         rows = self.stored.live_sample(8 * count, self.rng, first)
-        return rows[is_held_out(rows)] if len(rows) > 256 else rows
+        return self.distinct(rows[is_held_out(rows)] if len(rows) > 256 else rows)
+
+    def distinct(self, rows: np.ndarray) -> np.ndarray:
+        """A row's copies would repeat its query, which may be a costly one."""
+        firsts = {point.tobytes(): i for i, point in enumerate(self.stored.take(rows))}
+        return rows[sorted(firsts.values())]
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         wide = self.stored.take(rows).astype(np.float64)
@@ -180,6 +185,8 @@ def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     near_copies = trial.near_copies(rows, like_data[0].reaches)
     thresholds[0] = np.maximum(thresholds[0], _thresholds(near_copies, grid))
     thresholds[-1] = np.maximum(thresholds.max(axis=0), _thresholds(distant, grid))
+    # The pairs within a radius come mostly from a few dense places, which a trial samples poorly.
+    thresholds[-1, :-2] = thresholds[-1, 2:].copy()
     for axis in (1, 2):
         thresholds = np.maximum.accumulate(thresholds, axis)
     return {"thresholds": thresholds, "reaches": np.array([first, ratio])}

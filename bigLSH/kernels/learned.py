@@ -1,9 +1,9 @@
 """Probe order and stop rule of the learned family.
 
 A bucket's gap is |q - c|^2 - |q - home|^2. Buckets are probed in order of gap, while the gap is
-at most T(R) + h max(0, R^2 - |q - home|^2), for the reach R and a calibrated T. h is the share
-of the candidates that were deleted or filtered out. T was never tried on a query in such a hole,
-whose neighbours lie all round its rim; the second term then takes in every centre within reach.
+at most T + h (T / 2 + max(0, R^2 - |q - home|^2)), where T is calibrated for the reach R, and h
+is the share of the candidates that were deleted or filtered out. T was never tried on a query in
+such a hole, whose neighbours lie all round its rim; h then takes in every centre within reach.
 """
 
 import math
@@ -74,8 +74,11 @@ def threshold(rule: np.ndarray, reach: float) -> float:
 
 @inline
 def _widest_gap(tour: Tour, rule: np.ndarray, reach: float) -> float:
-    beyond_home = max(0.0, min(reach * reach, 1e300) - tour.figures[_HOME_SQUARES])
-    return threshold(rule, reach) + tour.figures[_HIDDEN] * beyond_home
+    beyond_home = max(0.0, reach * reach - tour.figures[_HOME_SQUARES])
+    calibrated = threshold(rule, reach)
+    if reach == math.inf or tour.figures[_HIDDEN] == 0:
+        return calibrated
+    return calibrated + tour.figures[_HIDDEN] * (calibrated / 2 + beyond_home)
 
 
 @step

@@ -164,6 +164,8 @@ def _verify(
                 if ask.wanted == ANY:
                     return STOPPED
                 bound = hits.bound(query, ask)
+                if ask.wanted == NEAREST and bound == 0:  # copies come in row order
+                    return STOPPED
                 reach = family.reach(bound)
             elif distance > ask.limit and row < ask.indexed_rows:
                 tally[FAR] += 1
