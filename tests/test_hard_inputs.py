@@ -116,7 +116,9 @@ def test_memory_layout_changes_nothing(tmp_path):
     expected = bigLSH.build(plain, tmp_path / "plain").search(plain[:50] + 1)
     layouts = np.asfortranarray(plain), plain.repeat(2, 1)[:, ::2], plain.astype(">f4"), read_only
     for number, points in enumerate(layouts):
-        found = bigLSH.build(points, tmp_path / str(number)).search(np.asfortranarray(plain[:50] + 1))
+        found = bigLSH.build(points, tmp_path / str(number)).search(
+            np.asfortranarray(plain[:50] + 1)
+        )
         np.testing.assert_array_equal(found.ids, expected.ids)
         np.testing.assert_array_equal(found.distances, expected.distances)
         np.testing.assert_array_equal(points, plain)

@@ -17,6 +17,7 @@ from bigLSH.inputs.reading import NO_IDS, Reading
 from bigLSH.sets import Points, Sets
 
 _BLOCK_BYTES = 16_000_000
+_SERIAL_BLAS_VALUES = 8192
 _SQUARED_LIMIT = MAX_MAGNITUDE**2
 
 
@@ -30,7 +31,10 @@ def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]
         if reading.kind == "vectors":
             if q.shape[-1] == dim and q.dtype.kind in "fiu":
                 batch = np.array(q, np.float64, order="C", ndmin=2)
-                if np.vdot(batch, batch) < _SQUARED_LIMIT:
+                # BLAS is quickest for one query, but on many it leaves its threads spinning.
+                small = batch.size <= _SERIAL_BLAS_VALUES
+                squares = np.vdot(batch, batch) if small else np.einsum("ij,ij->", batch, batch)
+                if squares < _SQUARED_LIMIT:
                     return batch, q.ndim == 1
         elif reading.kind == "bits" and (bits := _plain_bits(q, reading.packed, dim)) is not None:
             return bits, q.ndim == 1

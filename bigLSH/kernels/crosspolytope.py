@@ -15,10 +15,9 @@ from bigLSH.kernels.compiler import inline, kernel, step, with_methods
 from bigLSH.kernels.embedding import Embedding
 from bigLSH.kernels.linear import PANEL, project_one
 from bigLSH.kernels.machine import address_of, pointer
-from bigLSH.kernels.paging import announce
 from bigLSH.kernels.postings import key_of, read_rows
 from bigLSH.kernels.probing import ADAPTIVE, LOG_MISS, aim, round_size
-from bigLSH.kernels.row_codes import code_spans, filter_rows
+from bigLSH.kernels.row_codes import announce_codes, filter_rows
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.search import HIGH, LOW
 
@@ -111,7 +110,7 @@ class CrossPolytopeProber(NamedTuple):
     def reach(self, distance: float) -> float:
         return self.sphere.stretch(distance, 1.0)
 
-    def progress(self, reach: float, rule: np.ndarray) -> float:
+    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
         tables = len(self.multipliers)
         depth, deeper = divmod(self.ranking.done[0], tables)
         if not rule[ADAPTIVE]:
@@ -145,8 +144,5 @@ class CrossPolytopeProber(NamedTuple):
         read = read_rows(cursor[ADDRESS], cursor[SIZE], probe[LOW], probe[HIGH], out)
         if read <= 0 or not rule[ADAPTIVE]:
             return read, read
-        for first in range(0, read, len(ranking.spans)):
-            count = min(read - first, len(ranking.spans))
-            code_spans(self.codes, out[first:], count, ranking.spans)
-            announce(ranking.spans, count, 0, ranking.coldness)
+        announce_codes(self.codes, out[:read], ranking.spans, ranking.coldness)
         return read, filter_rows(self.codes, ranking.vector, 2, reach, out, read)

@@ -16,10 +16,9 @@ from bigLSH.kernels.embedding import Embedding, norm
 from bigLSH.kernels.heap import entry, heapify, item_of, pop, priority_of, push
 from bigLSH.kernels.linear import project_one
 from bigLSH.kernels.machine import leading_zeros, trailing_zeros
-from bigLSH.kernels.paging import announce
 from bigLSH.kernels.postings import key_of, read_rows
 from bigLSH.kernels.probing import ADAPTIVE, LOG_MISS, aim, round_size
-from bigLSH.kernels.row_codes import code_spans, filter_rows
+from bigLSH.kernels.row_codes import announce_codes, filter_rows
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.search import HIGH, LOW
 
@@ -267,8 +266,5 @@ class PStableProber(NamedTuple):
         read = read_rows(cursor[ADDRESS], cursor[SIZE], probe[LOW], probe[HIGH], out)
         if read <= 0 or not rule[ADAPTIVE]:
             return read, read
-        for first in range(0, read, len(walk.spans)):
-            count = min(read - first, len(walk.spans))
-            code_spans(self.codes, out[first:], count, walk.spans)
-            announce(walk.spans, count, 0, walk.coldness)
+        announce_codes(self.codes, out[:read], walk.spans, walk.coldness)
         return read, filter_rows(self.codes, walk.vector, self.power, reach, out, read)

@@ -13,6 +13,7 @@ from bigLSH.kernels.compiler import inline, kernel, step
 from bigLSH.kernels.heap import entry
 from bigLSH.kernels.lanes import absolute, load, load_nibbles, multiply_add, splat, total
 from bigLSH.kernels.machine import address_of, pointer, prefetch
+from bigLSH.kernels.paging import announce
 
 TRAILER_BYTES = 12
 _AHEAD = 12
@@ -80,8 +81,13 @@ def filter_rows(
     return kept
 
 
-@inline
-def code_spans(codes: np.ndarray, rows: np.ndarray, count: int, spans: np.ndarray) -> None:
-    for i in range(count):
-        spans[i, 0] = address_of(codes) + min(rows[i], len(codes) - 1) * codes.shape[1]
-        spans[i, 1] = codes.shape[1]
+@step
+def announce_codes(
+    codes: np.ndarray, rows: np.ndarray, spans: np.ndarray, coldness: np.ndarray
+) -> None:
+    for first in range(0, len(rows), len(spans)):
+        count = min(len(rows) - first, len(spans))
+        for i in range(count):
+            spans[i, 0] = address_of(codes) + min(rows[first + i], len(codes) - 1) * codes.shape[1]
+            spans[i, 1] = codes.shape[1]
+        announce(spans, count, 0, coldness)

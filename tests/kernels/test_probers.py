@@ -32,7 +32,7 @@ def _rounds(prober, queries, distance, rule, probes, ends, progress):
         if count == 0:
             return i
         done += count
-        ends[i], progress[i] = done, prober.progress(reach, rule)
+        ends[i], progress[i] = done, prober.progress(reach, 0.0, rule)
     return len(ends)
 
 
@@ -146,9 +146,9 @@ def test_crosspolytope(hashes):
     assert_claims(probes, ends, by_rank[moves].prod(axis=1), 0.03)
 
 
-def learned_rule(thresholds, least_probes=0):
+def learned_rule(thresholds):
     rule = np.concatenate([np.zeros(learned.THRESHOLDS), thresholds])
-    rule[[learned.LEAST_PROBES, learned.FIRST_REACH, learned.REACH_RATIO]] = least_probes, 1, 2
+    rule[[learned.FIRST_REACH, learned.REACH_RATIO]] = 1, 2
     return rule
 
 
@@ -158,8 +158,8 @@ def test_the_learned_threshold_is_linear_then_interpolated_then_quadratic():
     assert thresholds == pytest.approx([0, 1.5, 3, 5, 8, 11, 99])
 
 
-@pytest.mark.parametrize(("due", "least_probes"), [(1, 0), (30, 0), (250, 0), (5, 20)])
-def test_learned_probes_in_order_of_gap_up_to_the_threshold(due, least_probes):
+@pytest.mark.parametrize("due", [1, 30, 250])
+def test_learned_probes_in_order_of_gap_up_to_the_threshold(due):
     rng = np.random.default_rng(due)
     centres, rotation = random_centres(rng, 20, 32), Rotation(**draw_rotation(32, rng))
     query, embedding = rng.standard_normal((1, 32)), Embedding(np.zeros(32), 1.0, False)
@@ -167,10 +167,10 @@ def test_learned_probes_in_order_of_gap_up_to_the_threshold(due, least_probes):
     rotate(rotation, vector, scratch)
     home, gaps = routed(centres, vector[0])
     order = np.argsort(gaps, kind="stable")
-    rule = learned_rule([gaps[order[due - 1 : due + 1]].mean()] * 2, least_probes)
+    rule = learned_rule([gaps[order[due - 1 : due + 1]].mean()] * 2)
     prober = learned.LearnedProber(embedding, rotation, centres, route, learned.new_tour(centres))
     probes, ends = rounds(prober, query, 1.5, rule)
-    assert probes == [[0, bucket, bucket] for bucket in order[: max(due, least_probes)]]
+    assert probes == [[0, bucket, bucket] for bucket in order[:due]]
     assert probes[0][1] == home
     assert [progress >= 1 for _, progress in ends] == [False] * (len(ends) - 1) + [True]
     group, buffers = np.empty(1, np.int64), (np.empty(32, np.float32), scratch, route)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.calling import exposed, generators, quick, unpacked
 
-from bigLSH.kernels.row_codes import TRAILER_BYTES, code_spans, encode_rows, filter_rows
+from bigLSH.kernels.row_codes import TRAILER_BYTES, announce_codes, encode_rows, filter_rows
 
 dims = st.sampled_from([32, 64, 160])
 
@@ -66,5 +66,5 @@ def test_a_row_past_the_codes_is_passed_on_unread():
     codes = encoded(np.ones((3, 32), np.float32), 2)
     assert filtered(codes, np.zeros(32, np.float32), 2, 1.0, [1, 2**31])[1].tolist() == [2**31]
     spans, width = np.zeros((2, 2), np.int64), codes.shape[1]
-    exposed(code_spans)(codes, np.array([1, 2**31]), 2, spans)
+    exposed(announce_codes)(codes, np.array([1, 2**31]), spans, np.zeros(1, np.int64))
     assert (spans - [codes.ctypes.data, 0]).tolist() == [[width, width], [2 * width, width]]
