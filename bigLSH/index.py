@@ -175,6 +175,7 @@ class Index:
         """Write the live rows afresh, with a new plan. This also mends damaged tables."""
         options.refuse_unknown(keywords, options.JOB)
         changes.compact(self.path, self._job(keywords))
+        self._reader.manifest()  # lets go of the old files, which frees their space
 
     def get(self, ids: Any) -> Any:
         """The points with these ids, in order; one point for one id."""

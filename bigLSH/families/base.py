@@ -43,7 +43,7 @@ class Neighbours(Protocol):
     def __call__(
         self, queries: np.ndarray, k: int, rule: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """The rows and distances found under `rule`, and the share of all rows that a query read."""
+        """Rows and distances found under `rule`, and the share of the index read for each."""
 
 
 class Hashed(NamedTuple):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from bigLSH.kernels.linear import padded
 from bigLSH.kernels.postings import ROW_MASK
 from bigLSH.kernels.routing import Centres, new_route
 from bigLSH.kernels.rows import Rows
+from bigLSH.lazy import lazy
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
@@ -56,11 +56,11 @@ class Learned(Family):
     def highest_recall(self) -> float:
         return calibration.HIGHEST_RECALL
 
-    @cached_property
+    @lazy
     def _space(self) -> training.Space:
         return training.Space(self.arrays, self.metric.name)
 
-    @cached_property
+    @lazy
     def _centres(self) -> Centres:
         return Centres(*(self.arrays[name] for name in Centres._fields))
 

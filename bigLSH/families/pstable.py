@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from bigLSH.families.space import embedded, fit_embedding, load_embedding
 from bigLSH.kernels.linear import PANEL, padded, project
 from bigLSH.kernels.pstable import PStableProber, new_walk, pstable_keys
 from bigLSH.kernels.row_codes import TRAILER_BYTES, encode_rows
+from bigLSH.lazy import lazy
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
@@ -108,7 +108,7 @@ class PStable(RandomFamily):
         encode_rows(vectors, self.power, codes)
         return Hashed.of_keys(keys)._replace(codes=codes)
 
-    @cached_property
+    @lazy
     def _step_scores(self) -> np.ndarray:
         def score(wall: float) -> float:
             near, far, beyond = (self.tail(_WIDTH_IN_RADII * x) for x in (wall, 1 - wall, 1 + wall))

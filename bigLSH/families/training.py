@@ -9,13 +9,14 @@ from bigLSH.families.space import embedded, load_embedding
 from bigLSH.kernels import routing
 from bigLSH.kernels.lanes import LANES
 from bigLSH.kernels.linear import as_panels, padded
+from bigLSH.kernels.nibble_dot import as_nibble_panels
 from bigLSH.kernels.rotation import Rotation, rotate
 from bigLSH.kernels.routing import Centres
 from bigLSH.resources import map_ahead
 from bigLSH.sets import Points
 
 _ROWS_A_CENTRE, _ROWS_A_GROUP = 80, 400
-_ITERATIONS, _REFINEMENTS = 10, 4
+_ITERATIONS, _REFINEMENTS = 10, 2
 _SAMPLE_BYTES, _BLOCK_BYTES = 8 << 20, 2 << 20
 _MOST_REFINED_BYTES = 48 << 20
 _MOST_TRAINING_ROWS = 1 << 22
@@ -135,8 +136,9 @@ def _assemble(groups: np.ndarray, members: list[np.ndarray]) -> Centres:
         sizes,
         np.repeat(np.arange(len(groups)), panels),
         offsets,
-        np.ascontiguousarray(offsets.reshape(-1, LANES, offsets.shape[1]).transpose(0, 2, 1)),
+        as_nibble_panels(offsets),
         steps,
+        np.einsum("ij,ij->i", offsets, offsets, dtype=np.float32) * steps**2,
     )
 
 

@@ -14,8 +14,9 @@ from bigLSH.kernels.paging import announce
 # A segment is an int64 row: its mapping, then the root page of each table.
 _BASE, _FILE_BYTES, _PAGE_BYTES, _ROOTS = range(4)
 # A cursor is an int64 row. It stands on a page while it descends, and then on a record's value.
-ADDRESS, SIZE, KEY, STATE, _NEXT_LEAF_KEY = range(5)
-CURSOR_FIELDS = 5
+# NEXT_ADDRESS and NEXT_SIZE are those of the batch's next record, for prefetching.
+ADDRESS, SIZE, KEY, STATE, NEXT_ADDRESS, NEXT_SIZE, _NEXT_LEAF_KEY = range(7)
+CURSOR_FIELDS = 7
 _DESCENDING, FOUND, PAST_END, BROKEN = range(4)
 
 # The layout of LMDB 0.9.
@@ -104,6 +105,9 @@ def seek(
                 descending |= cursors[i, STATE] == _DESCENDING
         announce(cursors, count, 128, coldness)
         if not descending:
+            for i in range(count):
+                cursors[i, NEXT_ADDRESS] = cursors[min(i + 1, count - 1), ADDRESS]
+                cursors[i, NEXT_SIZE] = cursors[i + 1, SIZE] if i + 1 < count else 0
             return
     for i in range(count):
         cursors[i, STATE] = BROKEN

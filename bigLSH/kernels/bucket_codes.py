@@ -18,18 +18,18 @@ from bigLSH.kernels.heap import entry
 from bigLSH.kernels.lanes import LANES, at_most, lane, larger, load, multiply_add, splat
 from bigLSH.kernels.machine import (
     address_of,
-    float_of_bits,
     load32,
     pointer,
     prefetch,
     trailing_zeros,
 )
-from bigLSH.kernels.nibble_dot import nibble_dot
+from bigLSH.kernels.nibble_dot import nibble_dot, round_query
 from bigLSH.kernels.routing import Centres, residual
 
 NO_ROW = 0xFFFFFFFF
 FIGURE_WORDS = 3
 _BLOCK_HEADER = 64 * (1 + FIGURE_WORDS)
+_PREFETCH_BYTES = 8192  # the scan waits for memory, not for arithmetic
 _NORMAL_STEP = 0.335  # the spacing of 16 levels that best fits a standard normal
 _QUERY_DEVIATIONS = 6.0  # the margin for rounding the query to int8
 
@@ -80,44 +80,38 @@ def pack_blocks(postings: np.ndarray, payloads: np.ndarray, blocks: np.ndarray) 
             block[1 + word, i % LANES] = payloads[i, word] if real else 0
 
 
-@summing
-def _quantise_query(offset: np.ndarray, rounded: np.ndarray) -> tuple[float, float, int]:
-    # Magnitudes compare as their bits do, and an integer maximum is vectorised.
-    bits, top, squares = pointer(address_of(offset), np.int32), np.int32(0), np.float32(0)
-    for i in range(len(offset)):
-        top = max(top, np.int32(bits[i] & 0x7FFFFFFF))
-        squares += offset[i] * offset[i]
-    size = max(float_of_bits(top) / 127, 1e-30)
-    inverse, total = np.float32(1 / size), np.int32(0)
-    for i in range(len(offset)):
-        level = np.int32(np.rint(offset[i] * inverse))
-        rounded[i] = level
-        total = np.int32(total + level)
-    return float(squares), size, int(total)
-
-
 @step
 def filter_blocks(
     address: int,
     blocks: int,
+    upcoming: tuple[int, int],
     offset: np.ndarray,
     rounded: np.ndarray,
     reach: float,
     deviations: float,
     out: np.ndarray,
 ) -> int:
-    """Write heap entries for the rows that may be within reach of the query's `offset`."""
+    """Write heap entries for the rows that may be within reach of the query's `offset`.
+
+    `upcoming` is the address and size of the record that will be read next.
+    """
     dim, kept = len(offset), 0
-    squares, size, total = _quantise_query(offset, rounded)
+    block_bytes = _BLOCK_HEADER + 8 * dim
+    lead = min(blocks, -(-_PREFETCH_BYTES // block_bytes))
+    squares, size, total = round_query(offset, rounded)
     reach = min(reach, 1e18)
     code_margin = 2 * deviations / math.sqrt(dim)
     query_margin = 2 * _QUERY_DEVIATIONS * size / math.sqrt(12)
     for block in range(blocks):
-        at = address + block * (_BLOCK_HEADER + 8 * dim)
+        at = address + block * block_bytes
+        ahead, past_end = at + lead * block_bytes, (block + lead - blocks) * block_bytes
+        if past_end >= 0:
+            ahead = upcoming[0] + past_end if past_end < upcoming[1] else at
         for line in range(0, _BLOCK_HEADER, 64):
-            prefetch(at + line + 2048)
+            prefetch(ahead + line)
         norms, scales, errors = load(at + 64), load(at + 128), load(at + 192)
-        dots = nibble_dot(at + _BLOCK_HEADER, address_of(rounded), dim) - splat(7.5 * total)
+        dots = nibble_dot(at + _BLOCK_HEADER, address_of(rounded), dim, ahead + _BLOCK_HEADER)
+        dots = dots - splat(7.5 * total)
         lengths = multiply_add(norms, norms, splat(squares))
         estimates = multiply_add(dots, scales * splat(-2 * size), lengths)
         margins = larger(errors * splat(code_margin * reach), norms * splat(query_margin))

@@ -54,6 +54,15 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def specialised(function: Function, *arguments: Any) -> Function:
+    """A kernel for arguments of just these types, which it no longer checks.
+
+    Finding the types of nested tuples takes numba longer than a query takes.
+    """
+    dispatcher: Any = function
+    return cast(Function, dispatcher.compile(tuple(map(numba.typeof, arguments))))
+
+
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

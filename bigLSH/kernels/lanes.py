@@ -56,10 +56,19 @@ def _nibbles(builder: Any, address: Any, shift: Any) -> Any:
     return builder.sitofp(builder.and_(shifted, repeat(builder, I32(15))), FLOATS)
 
 
-def _total(builder: Any, value: Any) -> Any:
+def _store_int8(builder: Any, address: Any, value: Any) -> None:
+    narrow = builder.trunc(builder.fptosi(value, ir.VectorType(I32, LANES)), _BYTES)
+    builder.store(narrow, builder.inttoptr(address, _BYTES.as_pointer()), align=1)
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _fold(builder: Any, value: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     for half in (8, 4, 2, 1):
         swapped = ir.VectorType(I32, LANES)([lane ^ half for lane in range(LANES)])
-        value = builder.fadd(value, builder.shuffle_vector(value, value, swapped))
+        value = combine(builder, value, builder.shuffle_vector(value, value, swapped))
     return builder.extract_element(value, I32(0))
 
 
@@ -76,13 +85,14 @@ load_int8 = _operation(
 )
 load_nibbles = _operation(_V(_INT, _INT), _nibbles)  # shift 0 gives the low ones, 4 the high
 store = _operation(types.void(_INT, _V), _store)
-total = _operation(types.float32(_V), _total)
+store_int8 = _operation(types.void(_INT, _V), _store_int8)
+total = _operation(types.float32(_V), lambda builder, v: _fold(builder, v, ir.IRBuilder.fadd))
+highest = _operation(types.float32(_V), lambda builder, v: _fold(builder, v, _larger))
+nearest_whole = _operation(_V(_V), lambda builder, v: call(builder, "llvm.rint.v16f32", FLOATS, v))
 at_most = _operation(_INT(_V, _V), _at_most)  # bit i is set where left[i] <= right[i]
 lane = _operation(types.float32(_V, _INT), lambda builder, v, i: builder.extract_element(v, i))
 absolute = _operation(_V(_V), lambda builder, v: call(builder, "llvm.fabs.v16f32", FLOATS, v))
-larger = _operation(
-    _V(_V, _V), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
-)
+larger = _operation(_V(_V, _V), _larger)
 multiply_add = _operation(
     _V(_V, _V, _V), lambda builder, *abc: call(builder, "llvm.fmuladd.v16f32", FLOATS, *abc)
 )

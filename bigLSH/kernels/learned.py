@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigLSH.kernels.btree import ADDRESS, KEY, SIZE
+from bigLSH.kernels.btree import ADDRESS, KEY, NEXT_ADDRESS, NEXT_SIZE, SIZE
 from bigLSH.kernels.bucket_codes import FIGURE_WORDS, NO_ROW, filter_blocks
 from bigLSH.kernels.compiler import inline, kernel, step, with_methods
 from bigLSH.kernels.embedding import Embedding, norm
@@ -22,6 +22,7 @@ from bigLSH.kernels.postings import MOST_IN_RECORD
 from bigLSH.kernels.probing import aim
 from bigLSH.kernels.rotation import Rotation, rotate_one
 from bigLSH.kernels.routing import (
+    HOME_TOLERANCE,
     Centres,
     Route,
     group_gap,
@@ -151,8 +152,7 @@ class LearnedProber(NamedTuple):
         tour.counters[_CLOSED_GROUPS] = -1
         tour.counters[_HOME] = home
         tour.figures[_NORM] = norm(tour.vector, 2)
-        # Near-ties count as home too: another CPU may have rounded a stored row the other way.
-        tour.figures[_HOME_SQUARES] = self.route.to_buckets[home] * (1 + 1e-5)
+        tour.figures[_HOME_SQUARES] = self.route.to_buckets[home] * HOME_TOLERANCE
 
     def reach(self, distance: float) -> float:
         return self.embedding.stretch(distance, self.tour.figures[_NORM])
@@ -194,9 +194,9 @@ class LearnedProber(NamedTuple):
         if cursor[SIZE] % block_bytes or not 0 < LANES * blocks <= MOST_IN_RECORD:
             return -1, 0
         residual(self.centres, tour.vector, bucket, tour.offset)
-        address = cursor[ADDRESS]
+        address, upcoming = cursor[ADDRESS], (cursor[NEXT_ADDRESS], cursor[NEXT_SIZE])
         kept = filter_blocks(
-            address, blocks, tour.offset, tour.rounded, reach, rule[DEVIATIONS], out
+            address, blocks, upcoming, tour.offset, tour.rounded, reach, rule[DEVIATIONS], out
         )
         read = LANES * blocks
         for i in range(LANES):

@@ -6,18 +6,34 @@ nibbles are dimensions 8j to 8j + 3, and their high nibbles 8j + 4 to 8j + 7.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from bigLSH.kernels.lanes import FLOATS, LANES, lanes_type, load_vector, repeat
-from bigLSH.kernels.machine import I8, I32, I64, call
+from bigLSH.kernels.compiler import step
+from bigLSH.kernels.lanes import (
+    FLOATS,
+    LANES,
+    absolute,
+    highest,
+    lanes_type,
+    larger,
+    load,
+    load_vector,
+    multiply_add,
+    nearest_whole,
+    repeat,
+    splat,
+    store_int8,
+    total,
+)
+from bigLSH.kernels.machine import I8, I32, I64, address_of, call
 
 _I16 = ir.IntType(16)
 _SUMS = ir.VectorType(I32, LANES)
 _LINE = ir.VectorType(I8, 64)
 _LINES_A_TURN = 4
-_PREFETCH_DISTANCE = 2048  # the CPU's own prefetcher stops at each page boundary
 
 
 def _pick(builder: Any, first: Any, second: Any, places: range) -> Any:
@@ -70,18 +86,21 @@ def _best_for(context: Any) -> Any:
 
 
 @intrinsic
-def nibble_dot(_: Any, block: Any, query: Any, dim: Any) -> Any:
-    """Lanes of sum(code[row, i] * query[i]), given two addresses and a multiple of 32."""
+def nibble_dot(_: Any, block: Any, query: Any, dim: Any, upcoming: Any) -> Any:
+    """Lanes of sum(code[row, i] * query[i]), given their addresses and a multiple of 32.
+
+    As many bytes are prefetched from the address `upcoming`, in step with the work.
+    """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        block, query, dim = values
+        block, query, dim, upcoming = values
         accumulate = _best_for(context)
         sums = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in range(4)]
         with cgutils.for_range(builder, builder.lshr(dim, I64(5))) as turn:
             for part in range(_LINES_A_TURN):
                 line = builder.add(builder.mul(turn.index, I64(_LINES_A_TURN)), I64(part))
                 address = builder.add(block, builder.shl(line, I64(6)))
-                ahead = builder.add(address, I64(_PREFETCH_DISTANCE))
+                ahead = builder.add(upcoming, builder.shl(line, I64(6)))
                 hint = builder.inttoptr(ahead, I8.as_pointer()), I32(0), I32(3), I32(1)
                 call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
                 packed = load_vector(builder, address, _SUMS)
@@ -96,4 +115,29 @@ def nibble_dot(_: Any, block: Any, query: Any, dim: Any) -> Any:
         a, b, c, d = (builder.load(slot) for slot in sums)
         return builder.sitofp(builder.add(builder.add(a, b), builder.add(c, d)), FLOATS)
 
-    return lanes_type(types.int64, types.int64, types.int64), emit
+    return lanes_type(*[types.int64] * 4), emit
+
+
+@step
+def round_query(offset: np.ndarray, rounded: np.ndarray) -> tuple[float, float, float]:
+    """Write `offset` / size as int8. Return its squared length, that size and the levels' sum."""
+    source, target = address_of(offset), address_of(rounded)
+    tops = squares = levels = splat(0.0)
+    for i in range(0, len(offset), LANES):
+        values = load(source + 4 * i)
+        tops, squares = larger(tops, absolute(values)), multiply_add(values, values, squares)
+    size = max(highest(tops) / 127, 1e-30)
+    inverse = splat(1 / size)
+    for i in range(0, len(offset), LANES):
+        whole = nearest_whole(load(source + 4 * i) * inverse)
+        store_int8(target + i, whole)
+        levels = levels + whole
+    return total(squares), size, total(levels)
+
+
+def as_nibble_panels(rows: np.ndarray) -> np.ndarray:
+    """int8 rows, 16 a panel, as two blocks each: the low and the high nibbles of row + 128."""
+    levels = (rows.view(np.uint8) ^ 128).reshape(-1, LANES, rows.shape[1] // 8, 2, 4)
+    halves = np.stack([levels & 15, levels >> 4], axis=1)
+    lines = (halves[..., 0, :] | halves[..., 1, :] << 4).swapaxes(2, 3)
+    return np.ascontiguousarray(lines).reshape(len(levels), 2, -1)

@@ -26,6 +26,9 @@ def announce(spans: np.ndarray, count: int, warm_bytes: int, coldness: np.ndarra
     for i in range(count):
         for offset in range(0, min(spans[i, 1], warm_bytes), 64):
             prefetch(spans[i, 0] + offset)
+        # A line of each further page, so that their addresses are translated side by side.
+        for offset in range(_PAGE, min(spans[i, 1], _PAGE * warm_bytes // 16), _PAGE):
+            prefetch(spans[i, 0] + offset)
     if coldness[0] == 0:
         started = clock()
         touch(spans[0, 0])

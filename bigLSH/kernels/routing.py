@@ -10,12 +10,15 @@ import numpy as np
 
 from bigLSH.kernels.compiler import inline, kernel, step
 from bigLSH.kernels.heap import entry, heapify, item_of, pop
-from bigLSH.kernels.lanes import LANES, load, load_int8, multiply_add, splat, store
-from bigLSH.kernels.machine import address_of
+from bigLSH.kernels.lanes import LANES, larger, load, load_int8, multiply_add, splat, store
+from bigLSH.kernels.machine import address_of, pointer
+from bigLSH.kernels.nibble_dot import nibble_dot, round_query
 
-BEAM = 6  # a row's bucket is the nearest centre in this many nearest groups
+BEAM = 4  # a row's bucket is the nearest centre in this many nearest groups
 # A bucket outside those groups is reached no sooner than this share of its group's own gap.
-GROUP_WEIGHT = 0.25
+GROUP_WEIGHT = 0.4
+# Near-ties count as home too: another CPU may have rounded a stored row the other way.
+HOME_TOLERANCE = 1 + 1e-4
 ABSENT = 1e16  # the coordinates of the centres that pad a panel of groups
 
 
@@ -26,8 +29,9 @@ class Centres(NamedTuple):
     sizes: np.ndarray  # (groups,): the centres in each, without padding
     group_of_panel: np.ndarray
     offsets: np.ndarray  # (buckets, dim) int8
-    offset_panels: np.ndarray  # the same as (panels, dim, 16)
+    offset_panels: np.ndarray  # the same, as `as_nibble_panels` lays them out
     steps: np.ndarray  # (buckets,)
+    squares: np.ndarray  # (buckets,): |step * offsets|^2
 
 
 class Route(NamedTuple):
@@ -38,6 +42,7 @@ class Route(NamedTuple):
     beam: np.ndarray  # the groups opened first
     to_buckets: np.ndarray  # squared distances, valid in opened groups
     relative: np.ndarray
+    rounded: np.ndarray
 
 
 def new_route(centres: Centres) -> Route:
@@ -48,6 +53,7 @@ def new_route(centres: Centres) -> Route:
         np.zeros(min(BEAM, groups), np.int64),
         np.zeros(len(centres.steps), np.float32),
         np.zeros(dim, np.float32),
+        np.zeros(dim, np.int8),
     )
 
 
@@ -68,32 +74,37 @@ def _measure_panels(vector: np.ndarray, panels: np.ndarray, out: np.ndarray) -> 
 
 @step
 def open_group(centres: Centres, vector: np.ndarray, group: int, route: Route) -> None:
-    """Fill in the squared distances to the centres of one group."""
-    relative, origin = route.relative, centres.groups[group]
-    for i in range(len(vector)):
-        relative[i] = origin[i] - vector[i]
+    """Fill in the squared distances to the centres of one group, the vector rounded to int8."""
+    relative, origin = route.relative, address_of(centres.groups[group])
+    for at in range(0, 4 * len(vector), 4 * LANES):
+        store(address_of(relative) + at, load(origin + at) - load(address_of(vector) + at))
+    squares, size, total = round_query(relative, route.rounded)
+    query, dim = address_of(route.rounded), len(vector)
     for bucket in range(centres.first_buckets[group], centres.first_buckets[group + 1], LANES):
         at = address_of(centres.offset_panels[bucket // LANES])
-        steps = load(address_of(centres.steps) + 4 * bucket)
-        s0 = s1 = s2 = s3 = splat(0.0)
-        for i in range(0, len(vector), 4):
-            d0 = multiply_add(load_int8(at + 16 * i), steps, splat(relative[i]))
-            d1 = multiply_add(load_int8(at + 16 * i + 16), steps, splat(relative[i + 1]))
-            d2 = multiply_add(load_int8(at + 16 * i + 32), steps, splat(relative[i + 2]))
-            d3 = multiply_add(load_int8(at + 16 * i + 48), steps, splat(relative[i + 3]))
-            s0, s1 = multiply_add(d0, d0, s0), multiply_add(d1, d1, s1)
-            s2, s3 = multiply_add(d2, d2, s2), multiply_add(d3, d3, s3)
-        store(address_of(route.to_buckets) + 4 * bucket, (s0 + s1) + (s2 + s3))
+        low = nibble_dot(at, query, dim, at + 16 * dim)
+        high = nibble_dot(at + 8 * dim, query, dim, at + 24 * dim)
+        dots = multiply_add(high - splat(8 * total), splat(16), low)
+        steps = load(address_of(centres.steps) + 4 * bucket) * splat(2 * size)
+        lengths = load(address_of(centres.squares) + 4 * bucket) + splat(squares)
+        estimates = larger(multiply_add(dots, steps, lengths), splat(0))
+        store(address_of(route.to_buckets) + 4 * bucket, estimates)
+
+
+@inline
+def _least(values: np.ndarray, first: int, count: int) -> int:
+    """The heap entry of the least of some non-negative values."""
+    bits, best = pointer(address_of(values) + 4 * first, np.uint32), entry(np.inf, 0)
+    for i in range(count):
+        best = min(best, int(np.int64(bits[i])) << 32 | first + i)
+    return best
 
 
 @step
 def nearest_centre(vector: np.ndarray, panels: np.ndarray, scratch: np.ndarray) -> int:
     """Among float32 centres in panels of 16."""
     _measure_panels(vector, panels, scratch)
-    best = entry(np.inf, 0)
-    for centre in range(len(scratch)):
-        best = min(best, entry(scratch[centre], centre))
-    return item_of(best)
+    return item_of(_least(scratch, 0, len(scratch)))
 
 
 @step
@@ -109,17 +120,17 @@ def home_bucket(centres: Centres, vector: np.ndarray, route: Route) -> int:
         group = route.beam[rank] = item_of(pop(route.group_heap, groups - rank))
         open_group(centres, vector, group, route)
         first = centres.first_buckets[group]
-        for bucket in range(first, first + centres.sizes[group]):
-            best = min(best, entry(route.to_buckets[bucket], bucket))
+        best = min(best, _least(route.to_buckets, first, centres.sizes[group]))
     return item_of(best)
 
 
 @inline
 def residual(centres: Centres, vector: np.ndarray, bucket: int, out: np.ndarray) -> None:
-    origin = centres.groups[centres.group_of_panel[bucket // LANES]]
-    offsets, size = centres.offsets[bucket], centres.steps[bucket]
-    for i in range(len(vector)):
-        out[i] = vector[i] - origin[i] - size * np.float32(offsets[i])
+    origin = address_of(centres.groups[centres.group_of_panel[bucket // LANES]])
+    offsets, size = address_of(centres.offsets[bucket]), splat(centres.steps[bucket])
+    for i in range(0, len(vector), LANES):
+        relative = load(address_of(vector) + 4 * i) - load(origin + 4 * i)
+        store(address_of(out) + 4 * i, relative - size * load_int8(offsets + i))
 
 
 @inline
@@ -143,15 +154,13 @@ def bucket_gaps(
         for j in range(buckets.shape[1]):
             bucket = buckets[row, j]
             group = centres.group_of_panel[bucket // LANES]
-            least = group_gap(route, group)
+            in_beam = False
             for opened in route.beam:
-                least = 0.0 if opened == group else least
-            residual(centres, vectors[row], bucket, route.relative)
-            squares = np.float32(0)
-            for value in route.relative:
-                squares += value * value
-            # The search loop allows for rounding, so the home bucket's gap is 0 here too.
-            gaps[row, j] = max(least, squares - home * (1 + 1e-5))
+                in_beam |= opened == group
+            least = 0.0 if in_beam else group_gap(route, group)
+            if not in_beam:
+                open_group(centres, vectors[row], group, route)
+            gaps[row, j] = max(least, route.to_buckets[bucket] - home * HOME_TOLERANCE)
 
 
 @kernel

@@ -15,6 +15,12 @@ _KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "f2", "i
 _NO_OFFSETS = np.zeros(0, np.int64)
 
 
+@inline
+def _offset(data: np.ndarray, offsets: np.ndarray, row: int) -> int:
+    """Kept inside the data, so that a damaged file cannot lead outside its mapping."""
+    return min(max(offsets[row], 0), len(data) >> 3)
+
+
 @with_methods
 class Rows(NamedTuple):
     data: np.ndarray  # uint8, flat
@@ -24,13 +30,14 @@ class Rows(NamedTuple):
 
     def address(self, row: int) -> int:
         if self.kind == _RAGGED:
-            return address_of(self.data) + 8 * self.offsets[row]
+            return address_of(self.data) + 8 * _offset(self.data, self.offsets, row)
         return address_of(self.data) + row * self.stride
 
     def length(self, row: int) -> int:
         """In bytes."""
         if self.kind == _RAGGED:
-            return 8 * (self.offsets[row + 1] - self.offsets[row])
+            start = _offset(self.data, self.offsets, row)
+            return 8 * max(0, _offset(self.data, self.offsets, row + 1) - start)
         return self.stride
 
     def visit(self, row: int, visitor: Any, argument: Any) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigLSH.families import Family
 from bigLSH.kernels import hits as outcomes
+from bigLSH.kernels.compiler import specialised
 from bigLSH.kernels.hits import ALL, COUNT, NEAREST, OUTCOME, Allowed, Ask, Hits, sort_hits
 from bigLSH.kernels.rows import Rows, as_rows
 from bigLSH.kernels.scan import TILE_ROWS, scan
@@ -75,8 +76,8 @@ def run(view: View, queries: Points, request: Request, starts: np.ndarray) -> Hi
     scan_cost = _SCAN_SETUP_NANOSECONDS + scanned * view.row_cost
     ask = Ask(
         request.wanted,
-        request.limit,
-        request.c,
+        float(request.limit),
+        float(request.c),
         request.most_far,
         request.deadline,
         scan_cost if request.may_scan else math.inf,
@@ -100,13 +101,13 @@ def _probe(
 ) -> int:
     """Return how many queries did not stop by their rule."""
 
-    rule = request.rule
-    assert rule is not None
-
     def probe(chosen: np.ndarray) -> int:
         prober, work = scratch = view.borrow_scratch(family)
         stored = view.distance, view.rows, view.segments, request.allowed
-        unfinished = search(prober, *stored, queries, chosen, ask, rule, work, hits)
+        arguments = prober, *stored, queries, chosen, ask, request.rule, work, hits
+        if view.search_kernel is None:
+            view.search_kernel = specialised(search, *arguments)
+        unfinished = view.search_kernel(*arguments)
         view.idle.append(scratch)
         return unfinished
 

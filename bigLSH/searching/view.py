@@ -1,7 +1,6 @@
 """One commit, ready to be read."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from bigLSH.kernels.hits import Allowed
 from bigLSH.kernels.paging import announce_rows, announce_run
 from bigLSH.kernels.rows import as_rows
 from bigLSH.kernels.search import Prober, Workspace, new_workspace
+from bigLSH.lazy import lazy
 from bigLSH.metrics import METRICS
 from bigLSH.searching.ids import Ids
 from bigLSH.sets import Points, Sets
@@ -39,13 +39,14 @@ class View:
             values = self.manifest.dim or 0
         self.row_cost = 1.5 + values * self.metric.nanoseconds_per_value
         self.idle: list[tuple[Prober, Workspace]] = []
+        self.search_kernel: Callable[..., int] | None = None
         self._rules: dict[tuple[float, float], np.ndarray] = {}
 
     def pin(self) -> None:
         """Load all that is loaded lazily, before a writer can remove it."""
         _ = self.ids.tables, self.family, self.segments, self.codes
 
-    @cached_property
+    @lazy
     def family(self) -> Family | None:
         plan = self.manifest.plan
         if plan is None:
@@ -53,11 +54,11 @@ class View:
         arrays = self.snapshot.model()
         return FAMILIES[plan["family"]](self.settings, self.manifest.dim, plan, arrays)
 
-    @cached_property
+    @lazy
     def segments(self) -> np.ndarray:
         return self.snapshot.segments(self.manifest.tables)
 
-    @cached_property
+    @lazy
     def codes(self) -> np.ndarray:
         has_codes = "codes" in self.manifest.columns
         return self.snapshot.column("codes") if has_codes else np.zeros((0, 0), np.uint8)

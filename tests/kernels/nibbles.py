@@ -9,7 +9,7 @@ from bigLSH.kernels.nibble_dot import nibble_dot
 
 
 def _dots(block, query, out):
-    store(address_of(out), nibble_dot(address_of(block), address_of(query), len(query)))
+    store(address_of(out), nibble_dot(address_of(block), address_of(query), len(query), 0))
 
 
 def check(dots):

@@ -44,7 +44,7 @@ def in_blocks(payloads):
 
 def filtered(blocks, query, reach, deviations):
     out, rounded = np.empty(16 * len(blocks), np.int64), np.empty(len(query), np.int8)
-    query, record = query.astype(np.float32), (blocks.ctypes.data, len(blocks))
+    query, record = query.astype(np.float32), (blocks.ctypes.data, len(blocks), (0, 0))
     return unpacked(out[: exposed(filter_blocks)(*record, query, rounded, reach, deviations, out)])
 
 
