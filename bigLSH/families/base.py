@@ -121,6 +121,11 @@ class Family(ABC):
         return 1 - 1e-9
 
     @property
+    def numbered_keys(self) -> int:
+        """How many keys there are, if they are the numbers from 0 in a single table."""
+        return 0
+
+    @property
     def payload_words(self) -> int:
         return 0
 

@@ -128,6 +128,10 @@ class Learned(Family):
         return rows * posting + self.plan["centres"] * (LANES // 2 * posting + 2048)
 
     @property
+    def numbered_keys(self) -> int:
+        return len(self._centres.steps)
+
+    @property
     def payload_words(self) -> int:
         return _posting_bytes(self.dim) // 4 - 1
 

@@ -76,11 +76,15 @@ class PStable(RandomFamily):
         return super().highest_recall - 2 * self._stretch_chance
 
     def rule(self, recall: float, rank: float) -> np.ndarray:
-        return super().rule(recall + self._stretch_chance, rank)
+        eps = chance = 0.0
+        if "reduced_dim" in self.plan:
+            chance = max(self._stretch_chance, reduction.SHARE_IN_QUERY * (1 - recall))
+            eps = reduction.least_eps(self._hashed_dim, chance)
+        return np.append(super().rule(recall + chance, rank), 1 + eps)
 
     def theorem_rule(self, radius: float) -> tuple[np.ndarray, float]:
         rule, promised = super().theorem_rule(radius)
-        return rule, max(0, promised - self._stretch_chance)
+        return np.append(rule, 1.0), promised
 
     def fit(self, sample: Sample, stored: Stored, rng: np.random.Generator, threads: int) -> Arrays:
         arrays = fit_embedding(sample.points, self.metric.name)
@@ -122,7 +126,6 @@ class PStable(RandomFamily):
         return PStableProber(
             embedding,
             arrays["reducer"],
-            float(self.plan.get("distortion", 1)),
             arrays["directions"],
             arrays["offsets"],
             arrays["multipliers"],

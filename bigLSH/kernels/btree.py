@@ -92,17 +92,30 @@ def seek(
     targets: np.ndarray,
     count: int,
     cursors: np.ndarray,
+    memo: np.ndarray,
     coldness: np.ndarray,
 ) -> None:
-    """Put cursor i on the first record at or after `targets[i]`, a row of (table, key)."""
+    """Put cursor i on the first record at or after `targets[i]`, a row of (table, key).
+
+    In a table of few keys, `memo[key >> 32]` keeps where each led, so that the tree's pages need
+    not be read again. It has rows of (ADDRESS, SIZE, KEY), zero until known, or no rows.
+    """
     for i in range(count):
         _start(segment, targets[i, 0], targets[i, 1], cursors[i])
+        slot = targets[i, 1] >> 32
+        if slot < len(memo) and memo[slot, ADDRESS]:
+            for field in (ADDRESS, SIZE, KEY):
+                cursors[i, field] = memo[slot, field]
+            cursors[i, STATE] = FOUND
     for _ in range(_MAX_DEPTH):
         descending = False
         for i in range(count):
             if cursors[i, STATE] == _DESCENDING:
                 _descend(segment, targets[i, 0], cursors[i])
                 descending |= cursors[i, STATE] == _DESCENDING
+                if cursors[i, STATE] == FOUND and targets[i, 1] >> 32 < len(memo):
+                    for field in (ADDRESS, SIZE, KEY):
+                        memo[targets[i, 1] >> 32, field] = cursors[i, field]
         announce(cursors, count, 128, coldness)
         if not descending:
             for i in range(count):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bigLSH.kernels.compiler import kernel, step, summing, with_methods
+from bigLSH.kernels.lanes import equal_pairs
 from bigLSH.kernels.machine import load8, load64, pointer, popcount
 from bigLSH.kernels.rows import Rows, widen
 
@@ -45,8 +46,15 @@ def _products(values: Any, query: Any, dim: int) -> tuple[float, float, float]:
 
 
 @step
-def _shared_values(left: Any, left_count: int, right: Any, right_count: int) -> int:
+def _shared_values(left_at: int, left_count: int, right_at: int, right_count: int) -> int:
+    left, right = pointer(left_at, np.int64), pointer(right_at, np.int64)
     i = j = shared = 0
+    # Eight against eight at a time is more comparisons than a merge, but none waits for another.
+    while i + 8 <= left_count and j + 8 <= right_count:
+        shared += equal_pairs(left_at + 8 * i, right_at + 8 * j)
+        a, b = left[i + 7], right[j + 7]
+        i += 8 * (a <= b)
+        j += 8 * (b <= a)
     while i < left_count and j < right_count:
         a, b = left[i], right[j]
         shared += a == b
@@ -120,8 +128,7 @@ class Jaccard(NamedTuple):
 
     def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
         left, right = query_bytes >> 3, points.length(row) >> 3
-        values = pointer(points.address(row), np.int64)
-        shared = _shared_values(pointer(query, np.int64), left, values, right)
+        shared = _shared_values(query, left, points.address(row), right)
         union = left + right - shared
         # One division, so that 1/5 is exactly the 0.2 that users write.
         return (union - shared) / union if union else 0.0

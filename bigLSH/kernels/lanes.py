@@ -77,7 +77,16 @@ def _at_most(builder: Any, left: Any, right: Any) -> Any:
     return builder.zext(mask, I64)
 
 
+def _equal_pairs(builder: Any, left: Any, right: Any) -> Any:
+    words, equal = load_vector(builder, left, ir.VectorType(I64, 8)), I8(0)
+    for i in range(8):
+        other = repeat(builder, load_vector(builder, builder.add(right, I64(8 * i)), I64), 8)
+        equal = builder.or_(equal, builder.bitcast(builder.icmp_signed("==", words, other), I8))
+    return builder.zext(builder.ctpop(equal), I64)
+
+
 _V, _INT = lanes_type, types.int64
+equal_pairs = _operation(_INT(_INT, _INT), _equal_pairs)  # of two runs of 8 distinct int64
 splat = _operation(_V(types.float32), repeat)
 load = _operation(_V(_INT), lambda builder, at: load_vector(builder, at, FLOATS))
 load_int8 = _operation(

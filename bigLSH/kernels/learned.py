@@ -173,7 +173,7 @@ class LearnedProber(NamedTuple):
             tour.counters[_DONE] = 1
             return 1
         # Few rounds mean few waits for the disk; more let the reach shrink between them.
-        size = min(len(probes), done if reach == math.inf else 3 + done)
+        size = min(len(probes), done if reach == math.inf else 5 + 2 * done)
         count, most = 0, _widest_gap(tour, rule, reach)
         while count < size and _has_next(self.centres, self.route, tour, most):
             bucket = item_of(pop(tour.queue, tour.counters[_QUEUED]))

@@ -118,7 +118,7 @@ def look_up(
     total = 0
     for first in range(0, len(targets), len(cursors)):
         batch = targets[first : first + len(cursors)]
-        seek(segment, batch, len(batch), cursors, coldness)
+        seek(segment, batch, len(batch), cursors, cursors[:0], coldness)
         for i in range(len(batch)):
             cursor, low, before = cursors[i], batch[i, 1], total
             while cursor[STATE] == FOUND:

@@ -26,6 +26,7 @@ MOST_PROBES = 1 << 14
 MOST_STEPS = 62  # of a table's 2k steps to a next cell, so that a set of them fits one word
 _DONE, _WEIGHED, _QUEUED, _NODES = range(4)
 _NORM, _WEIGHED_AT = range(2)
+_STRETCH = 2  # the rule also says how much reducing dimensions may lengthen a distance
 
 
 @inline
@@ -189,7 +190,6 @@ def _weigh(walk: Walk, cells: float, power: int) -> float:
 class PStableProber(NamedTuple):
     embedding: Embedding
     reducer: np.ndarray  # panels; none if dimensions are not reduced
-    distortion: float  # 1 + eps
     panels: np.ndarray  # a / w
     offsets: np.ndarray
     multipliers: np.ndarray
@@ -217,7 +217,7 @@ class PStableProber(NamedTuple):
         walk.figures[_WEIGHED_AT] = math.inf
 
     def reach(self, distance: float) -> float:
-        return self.embedding.stretch(distance, self.walk.figures[_NORM]) * self.distortion
+        return self.embedding.stretch(distance, self.walk.figures[_NORM])
 
     def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
         walk = self.walk
@@ -229,7 +229,7 @@ class PStableProber(NamedTuple):
         if reach < 0.99 * walk.figures[_WEIGHED_AT]:
             walk.figures[_WEIGHED_AT] = reach
             walk.counters[_WEIGHED] = 0
-        cells = self.width / max(walk.figures[_WEIGHED_AT], 1e-30)
+        cells = self.width / max(walk.figures[_WEIGHED_AT] * rule[_STRETCH], 1e-30)
         return _weigh(walk, cells, self.power) / rule[LOG_MISS]
 
     def next_probes(self, reach: float, rule: np.ndarray, probes: np.ndarray) -> int:
@@ -267,4 +267,7 @@ class PStableProber(NamedTuple):
         if read <= 0 or not rule[ADAPTIVE]:
             return read, read
         announce_codes(self.codes, out[:read], walk.spans, walk.coldness)
-        return read, filter_rows(self.codes, walk.vector, self.power, reach, out, read)
+        kept = filter_rows(self.codes, walk.vector, self.power, reach * rule[_STRETCH], out, read)
+        for i in range(kept if rule[_STRETCH] > 1 else 0):
+            out[i] = entry(priority_of(out[i]) / rule[_STRETCH], item_of(out[i]))
+        return read, kept

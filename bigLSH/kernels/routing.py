@@ -16,7 +16,7 @@ from bigLSH.kernels.nibble_dot import nibble_dot, round_query
 
 BEAM = 4  # a row's bucket is the nearest centre in this many nearest groups
 # A bucket outside those groups is reached no sooner than this share of its group's own gap.
-GROUP_WEIGHT = 0.4
+GROUP_WEIGHT = 0.7
 # Near-ties count as home too: another CPU may have rounded a stored row the other way.
 HOME_TOLERANCE = 1 + 1e-4
 ABSENT = 1e16  # the coordinates of the centres that pad a panel of groups

@@ -74,6 +74,7 @@ class Workspace(NamedTuple):
 
     probes: np.ndarray
     cursors: np.ndarray
+    memo: np.ndarray  # for the first segment, which is the largest
     candidates: np.ndarray
     fetches: np.ndarray  # rows of (address, size, heap entry)
     seen: np.ndarray  # an open-addressed set of epoch << 32 | row; empty if no row can repeat
@@ -84,10 +85,11 @@ class Workspace(NamedTuple):
     fetch_cost: float
 
 
-def new_workspace(seen_slots: int, costs: tuple[float, float, float]) -> Workspace:
+def new_workspace(seen_slots: int, memo_slots: int, costs: tuple[float, float, float]) -> Workspace:
     return Workspace(
         np.zeros((_ROUND_PROBES, 3), np.int64),
         np.zeros((_ROUND_PROBES, btree.CURSOR_FIELDS), np.int64),
+        np.zeros((memo_slots, 3), np.int64),
         np.zeros(3 * MOST_IN_RECORD, np.int64),
         np.zeros((_FETCH_BATCH, 3), np.int64),
         np.zeros(seen_slots, np.int64),
@@ -220,7 +222,8 @@ def _answer(
         tally[PROBES] += probes
         for index in range(len(segments)):
             segment = segments[index]
-            btree.seek(segment, work.probes, probes, work.cursors, work.coldness)
+            memo = work.memo[: 0 if index else len(work.memo)]
+            btree.seek(segment, work.probes, probes, work.cursors, memo, work.coldness)
             for i in range(probes):
                 cursor, probe = work.cursors[i], work.probes[i]
                 while cursor[STATE] == FOUND:

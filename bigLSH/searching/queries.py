@@ -12,6 +12,7 @@ from bigLSH.searching.view import NO_ROWS, View
 from bigLSH.sets import Points
 
 _FAR_CANDIDATES_A_TABLE = 3
+_NEAR_MISS_SHARE = 0.6
 
 
 class Terms(NamedTuple):
@@ -84,7 +85,10 @@ def near(
 ) -> list[Result]:
     allowed, family = _allowed(view, terms)[0], view.family
     recall, may_scan, most_far = terms.recall or view.settings.recall, True, NEVER
-    rule = stop_rule(view, recall, 1, allowed)
+    # Queries on one index share its hash functions, so aiming at the very line would leave
+    # half of all indexes just short of it.
+    aim = 1 - _NEAR_MISS_SHARE * (1 - recall)
+    rule = stop_rule(view, aim if family and aim <= family.highest_recall else recall, 1, allowed)
     if family is not None and family.promise == "proved":
         if view.settings.plan == "theorem" and terms.recall is None:
             (rule, recall), may_scan = family.theorem_rule(radius), False

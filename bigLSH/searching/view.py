@@ -19,6 +19,7 @@ from bigLSH.store.snapshot import Snapshot
 
 NO_ROWS = np.zeros(0, np.int64)
 _TAKE_BATCH = 4096
+_MOST_MEMO_SLOTS = 1 << 17
 _LEAST_SEEN_SLOTS, _MOST_SEEN_SLOTS = 1 << 16, 1 << 21
 
 
@@ -78,8 +79,9 @@ class View:
         except IndexError:
             slots = min(1 << (self.manifest.rows // 4).bit_length(), _MOST_SEEN_SLOTS)
             slots = max(slots, _LEAST_SEEN_SLOTS) if family.repeats_rows else 0
+            memo_slots = min(family.numbered_keys, _MOST_MEMO_SLOTS)
             costs = (*family.costs, 50 + 1.5 * self.row_cost)
-            return family.prober(self.codes), new_workspace(slots, costs)
+            return family.prober(self.codes), new_workspace(slots, memo_slots, costs)
 
     def take(self, rows: np.ndarray) -> Any:
         """Copies of some rows, their reads announced together."""

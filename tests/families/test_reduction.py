@@ -44,7 +44,11 @@ def test_the_stop_rule_pays_for_the_distortion():
     plain = drawn(Settings(family="e2lsh", radius=2), sample, 0)
     stretched = reduction.stretch_chance(family.plan["reduced_dim"], 0.5)
     assert stretched > 1e-9
-    assert math.exp(family.rule(0.9, 1)[0]) + stretched == pytest.approx(0.1, abs=1e-12)
+    for recall in (0.5, 0.9, family.highest_recall):
+        log_miss, _, stretch = family.rule(recall, 1)
+        chance = reduction.stretch_chance(family.plan["reduced_dim"], stretch - 1)
+        assert 1 < stretch <= 1.5 + 1e-9
+        assert math.exp(log_miss) + chance == pytest.approx(1 - recall, abs=1e-10)
     assert family.highest_recall < 1 - stretched
     assert family.plan["width"] == 1.5 * plain.plan["width"]
     assert family.plan["p1"] == pytest.approx(plain.plan["p1"])

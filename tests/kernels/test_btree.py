@@ -46,10 +46,11 @@ def trees(tmp_path_factory):
         yield Trees(library, segment, segments.map_segment(folder, segment), keys)
 
 
-def seek(description, table, keys):
+def seek(description, table, keys, memo=None):
     targets = np.array([(table, key) for key in keys], np.int64)
     cursors = np.zeros((len(targets), btree.CURSOR_FIELDS), np.int64)
-    exposed(btree.seek)(description, targets, len(targets), cursors, np.zeros(1, np.int64))
+    memo = cursors[:0] if memo is None else memo
+    exposed(btree.seek)(description, targets, len(targets), cursors, memo, np.zeros(1, np.int64))
     return cursors
 
 
@@ -111,3 +112,12 @@ def test_random_damage_never_leads_outside_the_file_or_backwards(trees, rng, tab
     starts = cursors[found, ADDRESS] - data.ctypes.data
     assert (starts >= 0).all() and (starts + cursors[found, SIZE] <= size).all()
     assert (cursors[found, KEY] >= wanted[found]).all()
+
+
+def test_a_memo_answers_without_the_tree(trees):
+    keys, memo = [0, 1 << 32], np.zeros((2, 3), np.int64)
+    expected = seek(trees.description(), DEEP, keys)[:, : STATE + 1]
+    wiped = np.zeros_like(trees.copy())
+    for data in (None, wiped):
+        cursors = seek(trees.description(data), DEEP, keys, memo)
+        np.testing.assert_array_equal(cursors[:, : STATE + 1], expected)

@@ -70,6 +70,14 @@ def test_jaccard(sets):
     assert METRICS["jaccard"].between(as_sets(sets), as_sets(sets), None).tolist() == expected
 
 
+@quick
+@given(generators)
+def test_jaccard_of_sets_that_span_many_blocks(rng):
+    sets = [set(rng.integers(-60, 60, size).tolist()) for size in rng.integers(8, 200, 6)]
+    expected = [[len(a ^ b) / len(a | b) for b in sets] for a in sets]
+    assert METRICS["jaccard"].between(as_sets(sets), as_sets(sets), None).tolist() == expected
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @quick
 @given(generators, st.integers(2, 70), st.booleans())
