@@ -1,7 +1,7 @@
 """The public functions and the Index. They check arguments, and leave the work to the flows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from bigLSH import checks, info, options
 from bigLSH.building import build as building
 from bigLSH.building import changes, estimate, upkeep
 from bigLSH.building.job import Job
-from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId
+from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId, WrongType
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source
 from bigLSH.resources import DEFAULT_MEMORY, format_size, parse_size, thread_count
 from bigLSH.results import Result
@@ -24,10 +24,12 @@ from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
 from bigLSH.settings import Settings
 from bigLSH.store import columns
+from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import load_latest
 
 _BUILD_OPTIONS = options.SETTINGS | options.READING | options.JOB
 _ITEMS_BYTES = 8 << 20
+_OnIds = Callable[[np.ndarray], object] | None
 
 
 def build(
@@ -69,7 +71,7 @@ class Index:
         self._memory = parse_size(keywords.get("memory") or DEFAULT_MEMORY)
         self._threads = thread_count(keywords.get("threads"))
         self._open_reader: Reader | None = Reader(self.path)
-        self._query_reading: tuple[Settings | None, Reading] = None, Reading()
+        self._query_reading: tuple[Manifest | None, Reading] = None, Reading()
 
     def search(
         self,
@@ -151,9 +153,20 @@ class Index:
         folder = self.path.parent if scratch is None else options.as_path("scratch", scratch)
         return joins.Dedup(self._join(r, recall, threads), folder).groups()
 
-    def add(self, source: Any, ids: Any = None, *, lossy: bool = False, **keywords: Any) -> Any:
-        """Add rows in one durable commit, and return their ids."""
-        return self._add(source, ids, None, lossy, keywords)
+    def add(
+        self,
+        source: Any,
+        ids: Any = None,
+        *,
+        lossy: bool = False,
+        on_ids: _OnIds = None,
+        **keywords: Any,
+    ) -> Any:
+        """Add rows in one durable commit, and return their ids.
+
+        With `on_ids`, pass it the ids in blocks after the commit, and return their number.
+        """
+        return self._add(source, ids, None, lossy, on_ids, keywords)
 
     def upsert(
         self,
@@ -162,10 +175,11 @@ class Index:
         delete: Any = (),
         *,
         lossy: bool = False,
+        on_ids: _OnIds = None,
         **keywords: Any,
     ) -> Any:
         """Remove the ids in `delete`, and add rows in place of any with their ids: one commit."""
-        return self._add(source, ids, as_ids(delete), lossy, keywords)
+        return self._add(source, ids, as_ids(delete), lossy, on_ids, keywords)
 
     def delete(self, ids: Any) -> int:
         """Remove rows in one durable commit, and return how many existed."""
@@ -243,10 +257,11 @@ class Index:
 
     def _prepare(self, q: Any) -> tuple[View, Points, bool]:
         view = self._reader.view()
-        settings, reading = self._query_reading
-        if settings is not view.settings:
-            reading = replace(options.reading_from(view.settings, {}), role="queries")
-            self._query_reading = view.settings, reading
+        manifest, reading = self._query_reading
+        if manifest is not view.manifest:
+            reading, names = options.reading_from(view.settings, {}), view.manifest.coordinates
+            reading = replace(reading, role="queries", coordinates=tuple(names))
+            self._query_reading = view.manifest, reading
         return view, *as_queries(q, reading, view.manifest.dim)
 
     def _terms(
@@ -274,11 +289,17 @@ class Index:
         self._reader.manifest()
         return options.job_from({"progress": False} | self._keywords | keywords)
 
-    def _add(self, source: Any, ids: Any, delete: Any, lossy: bool, keywords: Any) -> np.ndarray:
+    def _add(
+        self, source: Any, ids: Any, delete: Any, lossy: bool, on_ids: _OnIds, keywords: Any
+    ) -> np.ndarray | int:
         options.refuse_unknown(keywords, (options.READING | options.JOB) - {"shingle"})
-        job, settings = self._job(keywords), Settings(**self._reader.manifest().settings)
-        opened = open_source(source, options.reading_from(settings, keywords), ids)
-        return changes.add(self.path, opened, settings.metric, job, lossy, delete)
+        if on_ids is not None and not callable(on_ids):
+            raise WrongType(f"on_ids must be a function, not {type(on_ids).__name__}")
+        job, manifest = self._job(keywords), self._reader.manifest()
+        settings = Settings(**manifest.settings)
+        reading = options.reading_from(settings, keywords)
+        opened = open_source(source, replace(reading, coordinates=tuple(manifest.coordinates)), ids)
+        return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids)
 
 
 def _radius(view: View, r: Any) -> float:

@@ -24,6 +24,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
     return {
         "rows": manifest.live_rows,
         "dim": manifest.dim,
+        **({"coordinates": list(manifest.coordinates)} if manifest.coordinates else {}),
         "dtype": columns["points"].dtype if "points" in columns else None,
         "metric": settings.metric,
         "packed": settings.packed,

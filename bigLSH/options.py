@@ -17,7 +17,7 @@ from bigLSH.settings import Settings
 
 DEFAULT_LOCK_TIMEOUT = 30.0
 SETTINGS = frozenset(field.name for field in fields(Settings))
-READING = frozenset(field.name for field in fields(Reading)) - {"kind", "role"}
+READING = frozenset(field.name for field in fields(Reading)) - {"kind", "role", "coordinates"}
 JOB = frozenset(["memory", "threads", "progress", "scratch", "lock_timeout"])
 
 

@@ -1,6 +1,6 @@
 """Changing a live index. Each function is one commit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,9 +30,18 @@ def _changing(folder: Path, job: Job) -> Iterator[Draft]:
 
 
 def add(
-    folder: Path, source: Source, metric: str, job: Job, lossy: bool, delete: np.ndarray | None
-) -> np.ndarray:
-    """With `delete`, even an empty one, this is an upsert. Return the new rows' ids."""
+    folder: Path,
+    source: Source,
+    metric: str,
+    job: Job,
+    lossy: bool,
+    delete: np.ndarray | None,
+    on_ids: Callable[[np.ndarray], object] | None,
+) -> np.ndarray | int:
+    """With `delete`, even an empty one, this is an upsert.
+
+    Return the new rows' ids; or pass them to `on_ids` in blocks, and return their number.
+    """
     with _changing(folder, job) as draft:
         manifest, first = draft.manifest, draft.manifest.rows
         if manifest.settings["metric"] != metric:
@@ -48,9 +57,15 @@ def add(
         rows.index_ids(draft, job)
         rows.settle_ids(draft, source, first, replace=delete is not None)
         tables.update(draft, job)
-        added = rows.ids_from(draft, first)
+        if on_ids is None:
+            added = rows.ids_from(draft, first)
+            draft.commit()
+            return added
+        new_ids = rows.id_blocks_from(draft, first)
         draft.commit()
-        return added
+        for ids in new_ids:  # still under the lock, so that no writer removes their files
+            on_ids(ids)
+        return manifest.rows - first
 
 
 def _with_ids(block: Block) -> Block:
@@ -83,7 +98,12 @@ def compact(folder: Path, job: Job) -> None:
         integrity.check_stored(folder, sources)
         _require_room(folder, view, sum(map(integrity.size_of, sources)), job)
         draft.manifest = Manifest(
-            old.settings, old.sources, old.dim, next_id=old.next_id, skipped_rows=old.skipped_rows
+            old.settings,
+            old.sources,
+            old.dim,
+            next_id=old.next_id,
+            skipped_rows=old.skipped_rows,
+            coordinates=old.coordinates,
         )
         if not view.live_rows:
             _keep_types(draft, old)

@@ -82,10 +82,20 @@ def _conforming_points(draft: Draft, source: Source, block: Block, lossy: bool) 
             f"{block.locate(0)} has {source.dim} dimensions, but the index has {manifest.dim}; "
             "give rows of the index's width"
         )
+    _note_coordinates(manifest, source.coordinates, block)
     column = manifest.columns.get("points")
     return (
         as_lossless(block.points, np.dtype(column.dtype), block, lossy) if column else block.points
     )
+
+
+def _note_coordinates(manifest: Manifest, names: list[str], block: Block) -> None:
+    known = manifest.coordinates = manifest.coordinates or list(names)
+    # The source is put in order as it is opened, so only a write since then can cause this.
+    if names != known and sorted(names) == sorted(known):
+        raise InvalidInput(
+            f"{block.locate(0)} has the index's columns in another order; run this again"
+        )
 
 
 def _conforming_ids(draft: Draft, block: Block, first_id: int) -> np.ndarray:
@@ -138,6 +148,14 @@ def index_ids(draft: Draft, job: Job) -> None:
     blocks = partial(_id_blocks, manifest)
     content = segments.Content("id_table", 1, 0, blocks, hash_ids, packed_records)
     segments.extend(draft, manifest.id_tables, manifest.implicit_ids, content, job)
+
+
+def id_blocks_from(draft: Draft, first: int) -> Iterator[np.ndarray]:
+    ids, blocks = (
+        Ids(draft.snapshot()),
+        _id_blocks(draft.manifest, range(first, draft.manifest.rows)),
+    )
+    return (ids.of(np.arange(block.start, block.stop)) for block in blocks)
 
 
 def ids_from(draft: Draft, first: int) -> np.ndarray:

@@ -91,9 +91,7 @@ class Parquet:
         try:
             import pyarrow.parquet
         except ImportError:
-            raise MissingExtra(
-                "writing Parquet needs pyarrow; run: pip install 'bigLSH[arrow]'"
-            ) from None
+            raise MissingExtra("writing Parquet needs pyarrow; run: pip install pyarrow") from None
         self._arrow, self._file = pyarrow, file
         self._writer: Any = None
         self._waiting: list[Any] = []

@@ -30,7 +30,7 @@ def upsert(args: Namespace) -> None:
         _load(args, index, partial(index.upsert, delete=delete), "upserted")
 
 
-def _load(args: Namespace, index: Any, change: Callable[..., np.ndarray], verb: str) -> None:
+def _load(args: Namespace, index: Any, change: Callable[..., int], verb: str) -> None:
     source, before = incoming.as_paths(args.source), index.info()
     ids = None if args.ids is None else Path(args.ids)
     # The output is opened first: once the change is committed, it is too late to refuse it.
@@ -39,12 +39,16 @@ def _load(args: Namespace, index: Any, change: Callable[..., np.ndarray], verb: 
         inputs = output.inputs_of(args, incoming.files_of(args))
         writing = output.writing(args.output, inputs, {"id": incoming.no_ids(before)})
     with writing as write:
-        added = change(source, ids, lossy=args.lossy, **flags.given(args, flags.ADDED_READING))
-        for records in in_pieces(args, {"id": added}) if write else ():
-            write(records)
+
+        def on_ids(new_ids: np.ndarray) -> None:
+            for records in in_pieces(args, {"id": new_ids}) if write else ():
+                write(records)
+
+        reading = flags.given(args, flags.ADDED_READING)
+        added = change(source, ids, lossy=args.lossy, on_ids=on_ids, **reading)
     skipped = index.info()["skipped_rows"] - before["skipped_rows"]
     if args.output != "-":
-        console.emit_json({verb: len(added), "skipped": skipped, "rows": len(index)})
+        console.emit_json({verb: added, "skipped": skipped, "rows": len(index)})
 
 
 def delete(args: Namespace) -> None:

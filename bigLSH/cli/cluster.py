@@ -26,7 +26,9 @@ def connected(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise MissingExtra("--scheduler needs Dask; run: pip install 'bigLSH[dask]'") from None
+        raise MissingExtra(
+            "--scheduler needs Dask; run: pip install 'dask[array,distributed]'"
+        ) from None
     if not address:
         raise InvalidInput("--scheduler is empty; give an address like tcp://127.0.0.1:8786")
     try:

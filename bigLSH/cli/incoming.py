@@ -44,6 +44,7 @@ class Queries:
         if kind == "bits" and info.get("packed"):
             kind, given["packed"] = "vectors", False  # the library tells the two forms by width
         self._bits = kind == "bits"
+        given["coordinates"] = tuple(info.get("coordinates", ()))
         reading = Reading(kind, shingle=info.get("shingle"), role="queries", **given)
         self._source = open_source(as_paths(args.queries), reading)
         self.files, self.rows = self._source.files, self._source.rows

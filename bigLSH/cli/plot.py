@@ -10,7 +10,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import StrMethodFormatter
 except ImportError:
-    raise MissingExtra("--plot needs matplotlib; run: pip install 'bigLSH[plot]'") from None
+    raise MissingExtra("--plot needs matplotlib; run: pip install matplotlib") from None
 
 _BLUE, _ORANGE, _GREY = "#2166ac", "#e08214", "#555555"
 _BINS = 40

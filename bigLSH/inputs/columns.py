@@ -50,7 +50,18 @@ def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Ch
         id_place = None
     elif id_place is None:
         id_place = _infer_id(columns, points, spread, reading, name)
+    order = order_by_name([columns[place].name for place in points], reading.coordinates)
+    points = [points[place] for place in order]
     return Choice(points, id_place, spread, [columns[place].name for place in points])
+
+
+def order_by_name(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The place in `names` of each wanted name, if they are the same names; else as they stand."""
+    for spelling in (str, _plain):
+        places = {spelling(name): place for place, name in enumerate(names)}
+        if len(places) == len(names) == len(wanted) and set(places) == set(map(spelling, wanted)):
+            return [places[spelling(name)] for name in wanted]
+    return list(range(len(names)))
 
 
 def _plain(name: str) -> str:

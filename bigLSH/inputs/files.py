@@ -147,6 +147,7 @@ def require(module: str, extra: str, name: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        package = module.split(".")[0]
         raise MissingExtra(
-            f"reading {name} needs {module.split('.')[0]}; run: pip install 'bigLSH[{extra}]'"
+            f"reading {name} needs the {extra} extra; run: pip install {package}"
         ) from error

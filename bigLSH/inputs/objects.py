@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Mapping, Set
 from copy import copy
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.arrays import array_part, sliced
+from bigLSH.inputs.columns import order_by_name
 from bigLSH.inputs.ids import as_ids
 from bigLSH.inputs.members import is_collection, sorted_sets
 from bigLSH.inputs.numbers import is_sequence, stored_dtype, usual_width
@@ -37,7 +39,7 @@ def object_part(source: Any, reading: Reading, name: str) -> Part:
         return _rows_part([source], reading, name)
     unordered_or_raw = Mapping | Set | str | bytes | bytearray | io.BufferedIOBase | io.RawIOBase
     if isinstance(source, Iterable) and not isinstance(source, unordered_or_raw):
-        return Part(name, _Blocks(source, reading, name).chunks)
+        return _Blocks(source, reading, name).part
     raise WrongType(
         f"{name}: points cannot be read from a {type(source).__name__}; give an array, a list of "
         "rows, a table, a path, or an iterable of blocks"
@@ -89,12 +91,12 @@ def _list_part(items: list | tuple, reading: Reading, name: str) -> Part:
     if not items:
         return empty_part(name)
     if _is_pair(items, reading) and not isinstance(items[0], str):
-        return Part(name, _Blocks([items], reading, name).chunks)
+        return _Blocks([items], reading, name).part
     if is_one_point(items, reading) and not isinstance(items[0], str):
         return _rows_part([items], reading, name)
     if _is_batch(items[0], reading) or _is_pair(items[0], reading):
         arrays = [item for item in items if isinstance(item, np.ndarray) and item.ndim == 2]
-        part = Part(name, _Blocks(items, reading, name).chunks)
+        part = _Blocks(items, reading, name).part
         if len(arrays) == len(items) and reading.kind != "sets":
             part.rows, part.width = sum(map(len, arrays)), arrays[0].shape[1]
             part.dtype = np.result_type(*{stored_dtype(array.dtype, name) for array in arrays})
@@ -105,6 +107,8 @@ def _list_part(items: list | tuple, reading: Reading, name: str) -> Part:
 def _rows_part(rows: Any, reading: Reading, name: str) -> Part:
     def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
         for batch in batched(islice(rows, start, None), max_bytes):
+            if reading.coordinates:
+                batch = [_in_order(row, reading) for row in batch]
             yield Chunk(start, batch)
             start += len(batch)
 
@@ -126,7 +130,15 @@ def rows_dtype(rows: Iterable[Any], name: str) -> np.dtype:
     return np.result_type(*(stored_dtype(dtype, name) for dtype in found)) if found else plain
 
 
+def _in_order(point: Any, reading: Reading) -> Any:
+    """A row of a data frame has its columns' names as labels."""
+    if not hasattr(point, "iloc") or point.ndim != 1 or len(point) != len(reading.coordinates):
+        return point
+    return point.iloc[order_by_name(list(map(str, point.index)), reading.coordinates)]
+
+
 def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
+    source = _in_order(source, reading)
     lazy = isinstance(getattr(source, "dtype", None), np.dtype) and hasattr(source, "__getitem__")
     if not lazy or hasattr(source, "iloc") or isinstance(source, np.generic):
         try:
@@ -182,6 +194,11 @@ class _Blocks:
 
     def __init__(self, items: Iterable[Any], reading: Reading, name: str) -> None:
         self._items, self._reading, self._name, self._spent = items, reading, name, False
+        self._columns: list[str] = []
+
+    @property
+    def part(self) -> Part:
+        return Part(self._name, self.chunks, columns=self._columns)
 
     def chunks(self, max_bytes: int, start: int) -> Iterator[Chunk]:
         if self._spent:
@@ -191,6 +208,10 @@ class _Blocks:
         for points, ids in self._batches(max_bytes):
             name = f"{self._name} (the block from row {base})"
             part, count = object_part(points, self._reading, name), 0
+            if len(part.columns) > 1 and not self._columns:  # later tables follow the first
+                self._columns += part.columns
+                order = self._reading.coordinates or tuple(part.columns)
+                self._reading = replace(self._reading, coordinates=order)
             if ids is not None and part.rows not in (None, len(ids)):
                 raise InvalidInput(f"{name} has {part.rows} rows and {len(ids)} ids; match them")
             for chunk in part.chunks(max_bytes, 0):
@@ -222,6 +243,7 @@ class _Blocks:
             single = single or (isinstance(points, list | tuple) and not points and ids is None)
         if single and ids is not None and is_sequence(ids) and len(ids) == 1:
             ids = ids[0]
+        points = _in_order(points, self._reading)
         return (single, ids is not None), points, ids
 
 

@@ -1,8 +1,8 @@
 """The options that say how to read a source."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.limits import MAX_SHINGLE
@@ -17,29 +17,26 @@ _CHOICES = {
 }
 
 
-def _option(text: str, default: bool | None = None) -> Any:
-    return field(default=default, metadata={"help": text})
-
-
 @dataclass(frozen=True)
 class Reading:
-    """Each field with a help text is a keyword of `build` and `add`, and a flag."""
+    """But for `kind`, `role` and `coordinates`, each field is a keyword of `build`, and a flag."""
 
     kind: Literal["vectors", "bits", "sets"] = "vectors"
-    packed: bool = _option("Hamming rows are packed bytes, 8 bits each", False)
-    shingle: int | str | None = _option("make sets from text: 5 (characters) or words:3")
-    column: str | None = _option("the column or array of points; also a,b,c or first:last or x*")
-    id_column: str | None = _option("the column or array of ids; none for row numbers")
-    format: str | None = _option("the file format (npy, csv, ...), where the name does not tell")
-    skip_bad_rows: bool = _option("count and leave out rows that cannot be used", False)
+    packed: bool = False
+    shingle: int | str | None = None
+    column: str | None = None
+    id_column: str | None = None
+    format: str | None = None
+    skip_bad_rows: bool = False
     role: Literal["points", "queries"] = "points"
-    dtype: str | None = _option(f"round vectors to this type: {', '.join(STORED_DTYPES)}")
-    id_type: str | None = _option("read ids as int or str, whatever they look like")
-    header: str | None = _option("whether a CSV's first row names the columns: yes or no")
-    delimiter: str | None = _option("what separates a CSV's cells: a character, tab or space")
-    decimal: str | None = _option("a CSV's decimal mark: . or ,")
-    literal_quotes: bool = _option("quotation marks in a CSV or TSV are ordinary text", False)
-    encoding: str | None = _option("the encoding of text files (default: utf-8)")
+    dtype: str | None = None
+    id_type: str | None = None
+    header: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    literal_quotes: bool = False
+    encoding: str | None = None
+    coordinates: tuple[str, ...] = ()  # columns with just these names are read in this order
 
     def __post_init__(self) -> None:
         self._respell()

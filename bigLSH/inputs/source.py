@@ -44,6 +44,11 @@ class Source:
         if reading.kind != "sets":
             self._agree(self._parts or parts[:1])
 
+    @property
+    def coordinates(self) -> list[str]:
+        """The names of the columns, if each holds one coordinate. An iterator's come as it runs."""
+        return next((part.columns for part in self._parts if len(part.columns) > 1), [])
+
     def blocks(self, max_bytes: int, start: int = 0) -> Iterator[Block]:
         """The usable rows from input row `start` on.
 

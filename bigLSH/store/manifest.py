@@ -85,6 +85,7 @@ class Manifest:
     planned_rows: int = 0
     calibrated_changes: int = 0
     skipped_rows: int = 0
+    coordinates: list[str] = field(default_factory=list)  # the first table's column names
     serial: int = 0  # the highest number that a file name has had
 
     @property

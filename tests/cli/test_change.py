@@ -81,3 +81,13 @@ def test_backup_and_verify(biglsh, refusal, index):
     chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
     assert "checksum" in refusal("verify", index)
     assert json.loads(biglsh("verify", "copy").out).items() >= {"intact": True, "rows": 300}.items()
+
+
+def test_add_takes_the_new_ids_in_blocks(biglsh, monkeypatch):
+    monkeypatch.delattr("bigLSH.building.rows.ids_from")  # which gathers them all
+    monkeypatch.setattr("bigLSH.building.rows._ID_BLOCK_BYTES", 1000)
+    np.save("many.npy", np.random.default_rng(0).random((50, 4)))
+    biglsh("build", "many.npy", "many.lsh")
+    written = biglsh("add", "many.lsh", "many.npy", "-o", "-").records
+    assert written == [{"id": row} for row in range(50, 100)]
+    assert biglsh("add", "many.lsh", "many.npy").records[0]["added"] == 50

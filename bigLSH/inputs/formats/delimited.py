@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, dropwhile
 from operator import itemgetter
 
@@ -28,6 +29,8 @@ def delimited_part(file: File, reading: Reading) -> Part:
     layout = find_layout(sample, delimiter, reading, file.name)
     if layout is None:
         return empty_part(file.name)
+    if not layout.has_header:  # the numbers that stand in for names say nothing of a column's meaning
+        reading = replace(reading, coordinates=())
     choice = choose_columns(layout.columns, reading, file.name)
     parse = _parser(layout, choice, reading)
 
@@ -42,7 +45,7 @@ def delimited_part(file: File, reading: Reading) -> Part:
 
     has_ids = choice.id is not None
     part = Part(file.name, lambda size, start: record_chunks(records(), size, has_ids))
-    part.columns = choice.names
+    part.columns = choice.names if layout.has_header else []
     if reading.kind != "sets":
         parsed = (parse(row).value for row in body(iter(sample)))
         part.width = len(choice.points) if choice.spread else usual_width(parsed)

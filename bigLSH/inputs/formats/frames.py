@@ -60,7 +60,7 @@ def table_part(table: Any, reading: Reading, name: str) -> Part:
             values = rows.to_numpy(floats, na_value=np.nan) if missing else rows.to_numpy(dtype)
             yield Chunk(at, values, ids(at, at + step))
 
-    return Part(name, spread_points, len(table), len(choice.points), dtype)
+    return Part(name, spread_points, len(table), len(choice.points), dtype, columns=choice.names)
 
 
 def _objects(column: Any) -> list:

@@ -32,6 +32,7 @@ _EXTRA_COLUMNS = 1000
 class Layout:
     columns: list[Column]
     first_line: int  # of the data
+    has_header: bool
     repeatable_header: list[str] | None
     decimal_comma: bool
     spaced: bool  # written as "a, b, c"
@@ -107,6 +108,7 @@ def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) 
     return Layout(
         columns,
         first_line=sample[has_header][0],
+        has_header=has_header,
         repeatable_header=first if has_header and width > 1 and not _is_value(top[-1]) else None,
         decimal_comma=_has_decimal_comma(numeric, reading, name),
         spaced=width > 1 and all(cell[:1] == " " for row in body for cell in row[1:]),
