@@ -8,6 +8,7 @@ import numpy as np
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import numbers
 from bigLSH.inputs.blocks import Block, resized
+from bigLSH.inputs.columns import order_by_name
 from bigLSH.inputs.given_ids import GivenIds, IdCursor
 from bigLSH.inputs.ids import checked_ids, is_canonical_integer, mixed_ids
 from bigLSH.inputs.limits import check_size
@@ -65,9 +66,11 @@ class Source:
         self.skipped = self.consumed - start - kept
 
     def _agree(self, parts: Sequence[Part]) -> None:
+        first = None
         for part in parts:
-            first = parts[0]
-            if part.columns != first.columns and sorted(part.columns) == sorted(first.columns):
+            first = first or (part if part.columns else None)
+            order = order_by_name(part.columns, first.columns if first else ())
+            if first and order != sorted(order):
                 raise InvalidInput(
                     f"{part.name} has the columns of {first.name} in another order; "
                     "fix the order with --column a,b,c"

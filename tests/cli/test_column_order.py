@@ -49,3 +49,11 @@ def test_other_names_or_none_are_matched_by_position(biglsh):
     index.add(FRAME)
     renamed = FRAME.set_axis(["z", "y", "x"], axis=1)
     np.testing.assert_array_equal(index.get(index.add(renamed)), FRAME)
+
+
+def test_shards_that_disagree_on_the_order_are_refused(refusal):
+    FRAME.to_csv("1.csv", index=False, header=False)
+    FRAME.to_csv("2.csv", index=False)
+    TURNED.rename(columns=str.upper).to_csv("3.csv", index=False)
+    message = refusal("build", "1.csv", "2.csv", "3.csv", "my.lsh")
+    assert "3.csv has the columns of 2.csv in another order" in message
