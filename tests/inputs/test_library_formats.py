@@ -145,5 +145,7 @@ def test_one_huge_row_group_streams(tmp_path):
 )
 def test_a_missing_extra_gives_the_command(load, write, monkeypatch, name, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=f"{extra} extra; run: pip install {module.split('.')[0]}$"):
+    with pytest.raises(
+        ImportError, match=f"{extra} extra; run: pip install {module.split('.')[0]}$"
+    ):
         load(write(name, "x"))

@@ -29,7 +29,7 @@ def delimited_part(file: File, reading: Reading) -> Part:
     layout = find_layout(sample, delimiter, reading, file.name)
     if layout is None:
         return empty_part(file.name)
-    if not layout.has_header:  # the numbers that stand in for names say nothing of a column's meaning
+    if not layout.has_header:  # the numbers that stand in for names mean nothing
         reading = replace(reading, coordinates=())
     choice = choose_columns(layout.columns, reading, file.name)
     parse = _parser(layout, choice, reading)
