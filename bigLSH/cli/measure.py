@@ -64,7 +64,8 @@ class Trial:
         }
 
     def _timed(self, ask: Callable[..., Any], **terms: Any) -> Iterator[tuple[Any, float]]:
-        ask(self.queries[:1], **terms)  # loads the kernels
+        # Else the first setting alone would pay for loading kernels and mapping the tables.
+        ask(self.queries, **terms)
         for place in range(len(self.queries)):
             query = self.queries[place : place + 1]
             own = None if self.own_ids is None else self.own_ids[place : place + 1]
