@@ -19,7 +19,10 @@ def whole(name: str, value: object, least: int, most: int) -> int:
 def number(name: str, value: object, least: float, most: float = 1e300) -> float:
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise WrongType(f"{name}={value!r} is not a number; give one from {least:g}")
-    real = float(value)
+    try:
+        real = float(value)
+    except OverflowError:
+        real = math.nan
     if not least <= real <= most:
         limit = (
             f"to {most:g}" if most < 1e300 else "or more" if math.isinf(most) else "or more, finite"

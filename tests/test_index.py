@@ -5,6 +5,7 @@ import pytest
 from reference import distances, folded, nearest
 
 import bigLSH
+from bigLSH.searching import engine
 
 POINTS, QUERIES = folded(20_000), folded(100, seed=1)
 
@@ -77,6 +78,41 @@ def test_a_timeout_gives_the_best_so_far(index):
     assert found.promise.count("gave_up") > 50
     own = np.take_along_axis(distances(QUERIES, POINTS), found.ids, 1)
     np.testing.assert_allclose(found.distances, own, rtol=1e-12)
+
+
+@pytest.fixture
+def ticks(monkeypatch):
+    """The scan's clock, which passes any deadline after as many readings as the list holds."""
+    left = []
+    monkeypatch.setattr(engine, "now", lambda: left.pop() if left else engine.NEVER)
+    monkeypatch.setattr(engine, "_SCAN_BLOCK_BYTES", 100_000)
+    return left
+
+
+def test_a_scan_that_times_out_keeps_what_probing_found(tmp_path, ticks):
+    points = np.random.default_rng(0).normal(size=(20_000, 32))
+    index = bigLSH.build(points, tmp_path, guarantee=True)
+    found = index.search(points[-20:], 10, timeout=1000)
+    assert found.promise == ["gave_up"] * 20
+    assert found.ids[:, 0].tolist() == list(range(19_980, 20_000))
+    assert (np.diff(found.distances) > 0).all()
+
+
+def test_a_timeout_also_bounds_collecting_a_huge_answer(index, ticks):
+    ticks += [0] * 27  # enough to count the rows, but not to scan them again
+    results = index.within(POINTS[-20:], 1e3, recall=1, timeout=1000, threads=1)
+    for row, result in enumerate(results, len(POINTS) - 20):
+        assert (result.promise, result.ids[0]) == ("gave_up", row)
+        assert len(set(result.ids)) == len(result) < len(POINTS)
+
+
+@pytest.mark.parametrize("radius", [None, 3])
+def test_near_keeps_its_recall_at_a_radius_that_was_not_planned(tmp_path, radius):
+    rng = np.random.default_rng(0)
+    bits = rng.random((50_000, 128)) < 0.5
+    queries = bits[:300] ^ rng.permuted(np.tile(np.arange(128) < 12, (300, 1)), axis=1)
+    index = bigLSH.build(bits, tmp_path, metric="hamming", radius=radius)
+    assert np.mean([len(result) for result in index.near(queries, 12)]) >= 0.93
 
 
 def test_info_is_ready_for_json(index):

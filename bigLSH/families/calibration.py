@@ -5,6 +5,7 @@ to reach its bucket. The threshold at a reach R is the quantile of the gaps seen
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ _PROBING_SHARE = 0.95  # of the miss; the rest is left for the code filter
 _FILTER_TAIL = 0.25  # of the miss, for a neighbour at the very edge; most lie well inside it
 _QUERIES, _OTHER_QUERIES, _PILOT_QUERIES = 2000, 600, 64
 _SCANS, _LEAST_QUERIES = 1500, 1000  # fewer queries where each reads most of the index
+_FIRST_WIDTH, _WIDENING = 0.2, 1.4
 _TRUTH_MISS = 0.005  # of the last search but one; the last misses a fraction of that
 _QUERY_BYTES = 16 << 20
 _QUERIES_A_BIN, _MOST_BINS = 300, 6
@@ -53,7 +55,7 @@ class Trial:
     centres: Centres
     metric: Metric
     rng: np.random.Generator
-    width: float = 0.25  # the threshold, over R^2, of the search that stands for the truth
+    width: float = 0.0  # the threshold, over R^2, of the search that stands for the truth
 
     def held_out(self, count: int, first: int = 0) -> np.ndarray:
         count = min(count, max(64, _QUERY_BYTES // (8 * self.space.dim)))
@@ -80,12 +82,13 @@ class Trial:
         thresholds = self.width * first**2 * np.array([1, 4])
         return self.find(queries, _RANKS[-1] + 1, np.array([3.5, first, 2, *thresholds]))
 
-    def widen(self, rows: np.ndarray) -> float:
+    def widen(self, queries: np.ndarray) -> float:
         """Widen the search until it finds next to nothing more. Return its share of a scan."""
-        queries = self.vectors(self.rng.permutation(rows)[:_PILOT_QUERIES])
+        queries = queries[self.rng.permutation(len(queries))[:_PILOT_QUERIES]]
+        self.width = _FIRST_WIDTH
         narrow = self._search(queries)[1]
         while True:
-            self.width *= 1.25
+            self.width *= _WIDENING
             _, wide, share = self._search(queries)
             if (narrow > wide[:, -1:]).mean() < _TRUTH_MISS:
                 return share
@@ -100,9 +103,8 @@ class Trial:
         bucket_gaps(self.centres, placed, buckets[places].reshape(rows.shape), route, gaps)
         return gaps
 
-    def nearest(self, own_rows: np.ndarray) -> list[Gaps]:
+    def nearest(self, queries: np.ndarray, own_rows: np.ndarray) -> list[Gaps]:
         """Gaps for each of _RANKS, and then of each neighbour at its own distance."""
-        queries = self.vectors(own_rows)
         rows, distances, _ = self._search(queries)
         others = rows != own_rows[:, None]
         kept = np.argsort(~others, axis=1, kind="stable")
@@ -163,9 +165,9 @@ def _thresholds(seen: Gaps, grid: np.ndarray, everywhere: bool = False) -> np.nd
 
 def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     rows = trial.held_out(_QUERIES)
-    affordable = max(_LEAST_QUERIES, int(_SCANS / trial.widen(rows)))
+    affordable = max(_LEAST_QUERIES, int(_SCANS / trial.widen(trial.vectors(rows))))
     rows = np.sort(trial.rng.permutation(rows)[:affordable])
-    like_data = trial.nearest(rows)
+    like_data = trial.nearest(trial.vectors(rows), rows)
     distant = trial.distant(rows)
 
     typical = np.concatenate([seen.reaches for seen in (like_data[0], distant)] + [[1e-3]])
@@ -175,11 +177,10 @@ def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     grid = first * ratio ** np.arange(_REACHES)
     thresholds = np.array([_thresholds(seen, grid, everywhere=True) for seen in like_data])
 
-    # Rows added since training, and the places of deleted rows, may be unlike the rest.
-    changed = trial.held_out(_OTHER_QUERIES, trained_rows)
-    for others in (changed, trial.stored.deleted_sample(min(len(rows), _OTHER_QUERIES), trial.rng)):
-        if len(others):
-            found = trial.nearest(others)
+    for queries, own_rows in _unlike_the_rest(trial, rows, trained_rows):
+        if len(queries):
+            trial.widen(queries)
+            found = trial.nearest(queries, own_rows)
             thresholds = np.maximum(thresholds, [_thresholds(seen, grid) for seen in found])
 
     near_copies = trial.near_copies(rows, like_data[0].reaches)
@@ -190,6 +191,18 @@ def calibrate(trial: Trial, trained_rows: int) -> Arrays:
     for axis in (1, 2):
         thresholds = np.maximum.accumulate(thresholds, axis)
     return {"thresholds": thresholds, "reaches": np.array([first, ratio])}
+
+
+def _unlike_the_rest(
+    trial: Trial, rows: np.ndarray, trained_rows: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows added since training, deleted rows, and points midway between rows; and their rows."""
+    count = min(len(rows), _OTHER_QUERIES)
+    added = trial.held_out(_OTHER_QUERIES, trained_rows)
+    for own_rows in (added, trial.stored.deleted_sample(count, trial.rng)):
+        yield trial.vectors(own_rows), own_rows
+    first, second = (trial.vectors(trial.rng.permutation(rows)[:count]) for _ in range(2))
+    yield (first + second) / 2, np.full(count, -1)
 
 
 def rule(arrays: Arrays, recall: float, rank: float) -> np.ndarray:

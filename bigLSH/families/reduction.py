@@ -22,9 +22,8 @@ def least_eps(dimensions: int, chance: float) -> float:
     low, high = 0.0, 2.0
     for _ in range(40):
         middle = (low + high) / 2
-        low, high = (
-            (low, middle) if stretch_chance(dimensions, middle) <= chance else (middle, high)
-        )
+        enough = stretch_chance(dimensions, middle) <= chance
+        low, high = (low, middle) if enough else (middle, high)
     return high
 
 

@@ -103,10 +103,11 @@ def offer(hits: Hits, query: int, wanted: int, row: int, distance: float) -> Non
             place = parent
         rows[place], distances[place] = row, distance
         hits.tally[query, COUNT] += 1
-    elif wanted == ALL:
-        hits.tally[query, COUNT] += 1
-    elif _after(distances[0], rows[0], distance, row):
-        _sink(rows, distances, place, row, distance)
+    else:
+        slots = hits.starts[query + 1] - hits.starts[query]
+        hits.tally[query, COUNT] += wanted == ALL
+        if slots and _after(distances[0], rows[0], distance, row):
+            _sink(rows, distances, slots, row, distance)
 
 
 @step

@@ -12,7 +12,6 @@ from bigLSH.kernels.distances import Distance
 from bigLSH.kernels.heap import heapify, item_of, pop, priority_of
 from bigLSH.kernels.hits import (
     ANY,
-    COUNT,
     DAMAGED,
     FAR,
     FETCHED,
@@ -279,8 +278,6 @@ def search(
             family, metric, points, segments, allowed, queries, query, ask, rule, work, hits
         )
         hits.tally[query, OUTCOME] = outcome
-        if outcome == UNANSWERED:
-            hits.tally[query, COUNT] = 0
         sort_one(hits, query)
         unfinished += outcome != STOPPED
     return unfinished

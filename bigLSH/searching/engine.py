@@ -59,7 +59,9 @@ def answer(view: View, queries: Points, request: Request) -> Hits:
     allowed = request.allowed
     if len(allowed.first_rows):
         allowed = allowed._replace(first_rows=allowed.first_rows[again])
-    more = run(view, queries[again], request._replace(deadline=NEVER, allowed=allowed), starts)
+    more = run(view, queries[again], request._replace(allowed=allowed), starts)
+    for place in np.flatnonzero(more.tally[:, OUTCOME] == outcomes.GAVE_UP):
+        _merge(more, place, _found(hits, again[place]))
     np.minimum(counts, slots, out=counts)
     hits.tally[again] = more.tally
     hits.starts[again] = len(hits.rows) + starts[:-1]
@@ -92,8 +94,30 @@ def run(view: View, queries: Points, request: Request, starts: np.ndarray) -> Hi
             raise disk.damaged(view.snapshot.folder, "has a broken page in its tables")
     unanswered = np.flatnonzero(tally[:, OUTCOME] == outcomes.UNANSWERED)
     if len(unanswered):
+        # The scan starts afresh, and if it runs out of time, probing may have found better.
+        timed = unanswered if request.deadline != NEVER else ()
+        probed = {query: _found(hits, query) for query in timed}
+        tally[unanswered, COUNT] = 0
         _scan(view, rows, unanswered, scanned, request, ask, hits)
+        for query, found in probed.items():
+            if tally[query, OUTCOME] == outcomes.GAVE_UP:
+                _merge(hits, query, found)
     return hits
+
+
+def _found(hits: Hits, query: int) -> set[tuple[float, int]]:
+    start = hits.starts[query]
+    own = slice(start, min(start + hits.tally[query, COUNT], hits.starts[query + 1]))
+    return set(zip(hits.distances[own].tolist(), hits.rows[own].tolist(), strict=True))
+
+
+def _merge(hits: Hits, query: int, others: set[tuple[float, int]]) -> None:
+    """Leave in a query's slots the nearest of its own (distance, row) and of `others`."""
+    start = hits.starts[query]
+    best = sorted(_found(hits, query) | others)[: hits.starts[query + 1] - start]
+    hits.distances[start : start + len(best)] = [distance for distance, _ in best]
+    hits.rows[start : start + len(best)] = [row for _, row in best]
+    hits.tally[query, COUNT] = len(best)
 
 
 def _probe(
@@ -101,10 +125,13 @@ def _probe(
 ) -> int:
     """Return how many queries did not stop by their rule."""
 
+    rule = request.rule
+    assert rule is not None
+
     def probe(chosen: np.ndarray) -> int:
         prober, work = scratch = view.borrow_scratch(family)
         stored = view.distance, view.rows, view.segments, request.allowed
-        arguments = prober, *stored, queries, chosen, ask, request.rule, work, hits
+        arguments = prober, *stored, queries, chosen, ask, rule, work, hits
         if view.search_kernel is None:
             view.search_kernel = specialised(search, *arguments)
         unfinished = view.search_kernel(*arguments)

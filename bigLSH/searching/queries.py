@@ -10,6 +10,7 @@ from bigLSH.results import Result, Stats
 from bigLSH.searching.engine import NEVER, Request, answer
 from bigLSH.searching.view import NO_ROWS, View
 from bigLSH.sets import Points
+from bigLSH.settings import Settings
 
 _FAR_CANDIDATES_A_TABLE = 3
 _NEAR_MISS_SHARE = 0.6
@@ -92,12 +93,20 @@ def near(
     if family is not None and family.promise == "proved":
         if view.settings.plan == "theorem" and terms.recall is None:
             (rule, recall), may_scan = family.theorem_rule(radius), False
-        if give_up:
+        if give_up and _far_rows_are_rare(view.settings, radius, c):
             most_far = _FAR_CANDIDATES_A_TABLE * family.tables
     request = Request(
         ANY, 1, rule, allowed, c * radius, c, most_far, may_scan, terms.deadline, terms.threads
     )
     return _one_each(view, answer(view, queries, request), recall)
+
+
+def _far_rows_are_rare(settings: Settings, radius: float, c: float) -> bool:
+    """Under a plan made for another radius, 3L far rows would end most queries too soon."""
+    if settings.plan == "theorem":
+        return True
+    planned = settings.radius
+    return planned is not None and radius <= planned and c * radius >= settings.c * planned
 
 
 def _promises(view: View, recall: float) -> tuple[tuple[str, ...], tuple[float, ...]]:

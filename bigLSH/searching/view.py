@@ -31,7 +31,7 @@ class View:
         self.distance = self.metric.kernel(self.manifest.dim or 0)
         self.live_rows, self.indexed_rows = self.manifest.live_rows, self.manifest.indexed_rows
         self.ids = Ids(snapshot)
-        self.points: Points = snapshot.points() if self.manifest.rows else np.zeros((0, 1))
+        self.points = snapshot.points() if self.manifest.rows else self._no_points()
         self.rows = as_rows(self.points)
         self.everything = Allowed(self.ids.dead, NO_ROWS, False, NO_ROWS)
         self.row_bytes = max(8, self.points.nbytes // max(1, self.manifest.rows))
@@ -42,6 +42,12 @@ class View:
         self.idle: list[tuple[Prober, Workspace]] = []
         self.search_kernel: Callable[..., int] | None = None
         self._rules: dict[tuple[float, float], np.ndarray] = {}
+
+    def _no_points(self) -> Points:
+        if self.metric.kind == "sets":
+            return Sets(NO_ROWS, np.zeros(1, np.int64))
+        column = self.manifest.columns.get("points")
+        return np.zeros((0, *column.row_shape), column.dtype) if column else np.zeros((0, 1))
 
     def pin(self) -> None:
         """Load all that is loaded lazily, before a writer can remove it."""

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 
 import dask.array as da
 import psutil
@@ -33,7 +34,11 @@ def test_a_killed_worker_costs_one_shard_and_a_restarted_cluster_finds_them_all(
         index = bigLSH.dask.open("index", client=client)
         assert index.search(points, 1).ids.ravel().tolist() == list(range(90))
         holder = index.info()["shards"][1]["worker"]
+        process = psutil.Process(client.run(os.getpid, workers=[holder])[holder])
         client.retire_workers([holder], close_workers=True)
+        with suppress(psutil.NoSuchProcess):  # it answers until it has closed
+            while process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.05)
         for ask in (lambda: index.search(points[0]), lambda: index.near(points[0], 1)):
             with pytest.raises(Unreachable, match=r"no worker holds shards? 1\b"):
                 ask()

@@ -59,7 +59,6 @@ def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, o
         count = len(expected) if wanted == ALL else min(slots, len(expected))
         assert hits.tally[query, COUNT] == count
         assert staggered or hits.tally[query, FETCHED] == (len(listed) if only else rows)
-        if count <= slots:
-            own = slice(query * slots, query * slots + count)
-            assert hits.rows[own].tolist() == expected[:count].tolist()
-            assert hits.distances[own].tolist() == distances[expected[:count]].tolist()
+        own = slice(query * slots, query * slots + min(count, slots))
+        assert hits.rows[own].tolist() == expected[:slots].tolist()
+        assert hits.distances[own].tolist() == distances[expected[:slots]].tolist()
