@@ -25,7 +25,7 @@ try:
     from sklearn.utils import check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
-    raise MissingExtra("this needs scikit-learn; run: pip install 'bigLSH[sklearn]'") from error
+    raise MissingExtra("this needs scikit-learn; run: pip install scikit-learn") from error
 
 __all__ = ["NeighborsTransformer"]
 

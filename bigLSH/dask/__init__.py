@@ -6,7 +6,9 @@ try:
     import dask.array  # noqa: F401
     import distributed  # noqa: F401
 except ImportError as error:
-    raise MissingExtra("a sharded index needs Dask; run: pip install 'bigLSH[dask]'") from error
+    raise MissingExtra(
+        "a sharded index needs Dask; run: pip install 'dask[array,distributed]'"
+    ) from error
 
 from bigLSH.dask.cluster import Unreachable
 from bigLSH.dask.index import ShardedIndex, build, open

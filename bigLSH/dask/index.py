@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,7 +67,8 @@ class _Found:
     def __post_init__(self) -> None:
         first = self.infos[0]
         kind, shingle = METRICS[first["metric"]].kind, first.get("shingle")
-        self.reading = replace(Reading(kind, first["packed"], shingle), role="queries")
+        names = tuple(first.get("coordinates", ()))
+        self.reading = Reading(kind, first["packed"], shingle, role="queries", coordinates=names)
         self.dim = max(self.infos, key=lambda info: info["rows"])["dim"]
 
 

@@ -28,11 +28,22 @@ class NearFilter:
     Make one with `build` or `load`. It never changes, so threads and processes may share it.
     """
 
-    def __init__(self, signer: Signer, signatures: np.ndarray, rows: int, skipped: int) -> None:
+    def __init__(
+        self,
+        signer: Signer,
+        signatures: np.ndarray,
+        rows: int,
+        skipped: int,
+        coordinates: list[str],
+    ) -> None:
         self._signer, self._table = signer, Table(signatures, signer)
         self._rows, self._skipped, goal = rows, skipped, signer.goal
         self._reading = Reading(
-            METRICS[goal.metric].kind, goal.packed, goal.shingle, role="queries"
+            METRICS[goal.metric].kind,
+            goal.packed,
+            goal.shingle,
+            role="queries",
+            coordinates=tuple(coordinates),
         )
 
     @classmethod
@@ -52,7 +63,7 @@ class NearFilter:
         goal = Goal(false_positives=rate, **{name: getattr(settings, name) for name in _SETTINGS})
         job = options.job_from(keywords)
         opened = open_source(source, options.reading_from(settings, keywords))
-        return cls(*building.build(opened, goal, job), opened.skipped)
+        return cls(*building.build(opened, goal, job), opened.skipped, opened.coordinates)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -66,7 +77,7 @@ class NearFilter:
             dtype, shape = signer.layout
             signer.adopt(data[: signer.function_bytes].view(dtype).reshape(shape))
             signatures = data[signer.function_bytes :].reshape(-1, signer.bits // 8)
-            return cls(signer, signatures, header["rows"], header["skipped"])
+            return cls(signer, signatures, header["rows"], header["skipped"], header["coordinates"])
         except (ValueError, TypeError, KeyError):
             raise file.damaged(path, "does not agree with its header") from None
 
@@ -91,6 +102,7 @@ class NearFilter:
             "rows": self._rows,
             "skipped": self._skipped,
             "dim": self._signer.dim or None,
+            "coordinates": list(self._reading.coordinates),
             "bytes": file.size(*self._contents()),
             "signatures": len(self._table.signatures),
             "signature_bits": self._signer.bits,
@@ -111,4 +123,5 @@ class NearFilter:
         signer = self._signer
         header: file.Header = {"goal": asdict(signer.goal), "design": asdict(signer.design)}
         header |= {"dim": signer.dim, "rows": self._rows, "skipped": self._skipped}
+        header["coordinates"] = self._reading.coordinates
         return header, [signer.functions, self._table.signatures]

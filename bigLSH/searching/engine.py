@@ -60,7 +60,7 @@ def answer(view: View, queries: Points, request: Request) -> Hits:
     if len(allowed.first_rows):
         allowed = allowed._replace(first_rows=allowed.first_rows[again])
     more = run(view, queries[again], request._replace(allowed=allowed), starts)
-    for place in np.flatnonzero(more.tally[:, OUTCOME] == outcomes.GAVE_UP):
+    for place in np.flatnonzero(more.tally[:, OUTCOME] == outcomes.GAVE_UP).tolist():
         _merge(more, place, _found(hits, again[place]))
     np.minimum(counts, slots, out=counts)
     hits.tally[again] = more.tally
@@ -95,7 +95,7 @@ def run(view: View, queries: Points, request: Request, starts: np.ndarray) -> Hi
     unanswered = np.flatnonzero(tally[:, OUTCOME] == outcomes.UNANSWERED)
     if len(unanswered):
         # The scan starts afresh, and if it runs out of time, probing may have found better.
-        timed = unanswered if request.deadline != NEVER else ()
+        timed = unanswered.tolist() if request.deadline != NEVER else []
         probed = {query: _found(hits, query) for query in timed}
         tally[unanswered, COUNT] = 0
         _scan(view, rows, unanswered, scanned, request, ask, hits)

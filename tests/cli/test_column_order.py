@@ -57,3 +57,10 @@ def test_shards_that_disagree_on_the_order_are_refused(refusal):
     TURNED.rename(columns=str.upper).to_csv("3.csv", index=False)
     message = refusal("build", "1.csv", "2.csv", "3.csv", "my.lsh")
     assert "3.csv has the columns of 2.csv in another order" in message
+
+
+def test_a_saved_filter_matches_columns_by_name(tmp_path):
+    bigLSH.NearFilter.build(FRAME, radius=0.001, c=10).save(tmp_path / "filter")
+    loaded = bigLSH.NearFilter.load(tmp_path / "filter")
+    assert loaded.maybe_near(TURNED).all()
+    assert not loaded.maybe_near(TURNED.to_numpy()).any()

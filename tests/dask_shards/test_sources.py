@@ -2,6 +2,7 @@ import os
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -151,3 +152,10 @@ def test_a_file_on_one_machine_is_read_there(client, name, folders, homes, tmp_p
             bigLSH.dask.build("/proc/self/cwd/local-*", tmp_path, client=client)
     finally:
         client.run(os.chdir, before.popitem()[1])
+
+
+def test_queries_are_matched_to_columns_by_name(client, name, points, tmp_path):
+    frame = pd.DataFrame(points, columns=list("abcd"))
+    frame.to_csv(tmp_path / "points.csv", index=False)
+    index = bigLSH.dask.build([tmp_path / "points.csv"], name, client=client)
+    assert index.search(frame[list("dcba")], 1).ids.ravel().tolist() == list(range(90))
