@@ -18,7 +18,7 @@ from bench.sweep import K, Variant
 from bench.system import MB, best_time, in_subprocess, timed
 
 ASKED_RECALLS = [round(0.5 + 0.02 * step, 2) for step in range(12)]
-ASKED_RECALLS += [round(0.74 + 0.005 * step, 3) for step in range(52)] + [0.998, 0.999]
+ASKED_RECALLS += [round(0.74 + 0.005 * step, 3) for step in range(52)]  # more would be a scan
 WARM_UP_ROWS = 30_000
 
 

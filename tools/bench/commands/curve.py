@@ -14,7 +14,7 @@ from bench.report import Report
 from bench.sweep import Tuned, Variant
 from bench.system import best_time
 
-LEVELS = (0.8, 0.9, 0.95, 0.98, 0.99)
+LEVELS = (0.8, 0.9, 0.95, 0.98)
 STYLES = {
     "bigLSH on disk, batched": ("#0b5fc0", "-"),
     "bigLSH on disk, one query a call": ("#0b5fc0", "--"),
