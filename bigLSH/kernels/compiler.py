@@ -4,7 +4,6 @@ Kernels are serial, release the GIL and cannot allocate: callers pass outputs an
 That frees them from reference counting, and makes their memory use plain to see.
 """
 
-import inspect
 import os
 import tempfile
 import zlib
@@ -15,14 +14,15 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import event, types
-from numba.extending import overload_method
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
+from numba.extending import infer_getattr, lower_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
 _REORDER = {"reassoc", "contract", "nsz"}
-_declared_methods: set[str] = set()
+_methods: dict[tuple[type, str], type] = {}
 
 
 def _cache_folder() -> str | None:
@@ -83,21 +83,37 @@ def summing(function: Function) -> Function:
 def with_methods(cls: Class) -> Class:
     """Let kernels call the methods of a NamedTuple, chosen by its class when they compile."""
     for name, member in vars(cls).items():
-        if callable(member) and not name.startswith("_") and name not in _declared_methods:
-            _declared_methods.add(name)
-            _declare_method(name, member)
+        if callable(member) and not name.startswith("_"):
+            _methods[cls, name] = _method_template(member)
     return cls
 
 
-def _declare_method(name: str, example: Callable[..., Any]) -> None:
-    options = {**_OPTIONS, "forceinline": True}
+def _method_template(method: Callable[..., Any]) -> type:
+    compiled = inline(method)
 
-    def choose(self: Any, *arguments: Any) -> Any:
-        return getattr(self.instance_class, name, None)
+    class Call(AbstractTemplate):
+        key = compiled
 
-    # Methods of one name take the same number of arguments in every class.
-    choose.__signature__ = inspect.signature(example)  # type: ignore[attr-defined]
-    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(choose)
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            callee, arguments = types.Dispatcher(compiled), (self.this, *arguments)
+            return callee.get_call_type(self.context, arguments, keywords).as_method()
+
+    @lower_builtin(compiled, types.VarArg(types.Any))
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_function(types.Dispatcher(compiled), signature)(builder, values)
+
+    return Call
+
+
+@infer_getattr
+class _Methods(AttributeTemplate):
+    """numba's `overload_method` would claim the name on every named tuple in the process."""
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, owner: Any, name: str) -> Any:
+        template = _methods.get((owner.instance_class, name))
+        return template and types.BoundFunction(template, owner)
 
 
 def on_first_compile(notify: Callable[[], None]) -> None:
