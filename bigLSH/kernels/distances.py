@@ -10,6 +10,9 @@ from bigLSH.kernels.lanes import equal_pairs
 from bigLSH.kernels.machine import load8, load64, pointer, popcount
 from bigLSH.kernels.rows import Rows, widen
 
+_NEARLY_PARALLEL = 1e-5  # below this, rounding leaves 1 - cos fewer than ten digits
+_PARALLEL = 1e-29  # what rounding can leave between a row and a multiple of it
+
 
 class Distance(Protocol):
     def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
@@ -43,6 +46,15 @@ def _products(values: Any, query: Any, dim: int) -> tuple[float, float, float]:
         row_only += value * value
         query_only += query[i] * query[i]
     return both, row_only, query_only
+
+
+@summing
+def _squared_gap(values: Any, query: Any, query_scale: float, dim: int) -> float:
+    squares = 0.0
+    for i in range(dim):
+        difference = widen(values[i]) - query_scale * query[i]
+        squares += difference * difference
+    return squares
 
 
 @step
@@ -101,7 +113,13 @@ class Cosine(NamedTuple):
         norms = math.sqrt(row_only * query_only)
         if norms < 1e-150:  # the product underflowed
             norms = row_only * math.sqrt(query_only / row_only)
-        return min(2.0, max(0.0, 1.0 - both / norms))
+        distance = 1.0 - both / norms
+        if distance > _NEARLY_PARALLEL:
+            return min(2.0, distance)
+        # Between unit vectors 1 - cos is half the squared distance, in which nothing cancels.
+        query_scale = math.sqrt(row_only) / math.sqrt(query_only)
+        distance = _squared_gap(values, argument, query_scale, self.dim) / (2 * row_only)
+        return 0.0 if distance < _PARALLEL else distance
 
 
 @with_methods

@@ -1,3 +1,5 @@
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,6 +48,30 @@ def test_cosine_of_zero_tiny_and_opposite_vectors():
     points = np.array([[0, 0], [1e-100, 0], [-2, 0], [0, 1e-90]])
     expected = [[0, 1, 1, 1], [1, 0, 2, 1], [1, 2, 0, 1], [1, 1, 1, 0]]
     np.testing.assert_allclose(METRICS["cosine"].between(points, points, 2), expected, atol=1e-15)
+
+
+def exact_cosine_distance(a, b):
+    with localcontext(prec=80):
+        a, b = (np.array([Decimal(value) for value in row.tolist()]) for row in (a, b))
+        return float(1 - a @ b / (a @ a * (b @ b)).sqrt())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@quick
+@given(generators, st.integers(3, 140), st.integers(-10, -1), st.integers(-20, 20))
+def test_cosine_between_nearly_parallel_rows(dtype, rng, dim, angle, size):
+    directions = rng.standard_normal(dim) + 10.0**angle * rng.standard_normal((6, dim))
+    points = (directions * 10.0**size * rng.uniform(0.1, 10, (6, 1))).astype(dtype)
+    expected = [exact_cosine_distance(points[0], row) for row in points[1:]]
+    got = METRICS["cosine"].between(points[:1], points[1:], dim)[0]
+    np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-14 * max(expected) ** 0.5)
+
+
+@quick
+@given(generators, st.integers(1, 2000))
+def test_a_multiple_of_a_row_is_at_cosine_distance_zero(rng, dim):
+    points = rng.standard_normal(dim) * rng.uniform(0.01, 100, (5, 1))
+    assert not METRICS["cosine"].between(points, points, dim).any()
 
 
 def test_strided_and_read_only_arrays_are_read_as_plain_ones():
