@@ -15,7 +15,7 @@ from bigLSH.building import changes, estimate, upkeep
 from bigLSH.building.job import Job
 from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId, WrongType
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source
-from bigLSH.resources import DEFAULT_MEMORY, format_size, parse_size, thread_count
+from bigLSH.resources import format_size, memory_cap, thread_count
 from bigLSH.results import Result
 from bigLSH.searching import joins, queries
 from bigLSH.searching.engine import NEVER, now
@@ -68,7 +68,7 @@ class Index:
         checks.choice("mode", mode, ("r", "r+"))
         options.refuse_unknown(keywords, options.JOB)
         self.path, self.mode, self._keywords = options.as_path("path", path), mode, keywords
-        self._memory = parse_size(keywords.get("memory") or DEFAULT_MEMORY)
+        self._memory = memory_cap(keywords.get("memory"))
         self._threads = thread_count(keywords.get("threads"))
         self._open_reader: Reader | None = Reader(self.path)
         self._query_reading: tuple[Manifest | None, Reading] = None, Reading()

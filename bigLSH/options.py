@@ -12,7 +12,7 @@ from bigLSH.errors import WrongType
 from bigLSH.inputs import Reading
 from bigLSH.metrics import METRICS
 from bigLSH.progress import Progress
-from bigLSH.resources import DEFAULT_MEMORY, parse_size, thread_count
+from bigLSH.resources import memory_cap, thread_count
 from bigLSH.settings import Settings
 
 DEFAULT_LOCK_TIMEOUT = 30.0
@@ -49,7 +49,7 @@ def reading_from(settings: Settings, options: dict[str, Any]) -> Reading:
 def job_from(options: dict[str, Any]) -> Job:
     scratch, timeout = options.get("scratch"), options.get("lock_timeout", DEFAULT_LOCK_TIMEOUT)
     return Job(
-        parse_size(options.get("memory") or DEFAULT_MEMORY),
+        memory_cap(options.get("memory")),
         thread_count(options.get("threads")),
         Progress(options.get("progress")),
         None if scratch is None else as_path("scratch", scratch),

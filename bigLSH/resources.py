@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Integral
-from pathlib import Path
 from typing import TypeVar
 
+from bigLSH import cgroups
 from bigLSH.errors import InvalidInput
 
 Item = TypeVar("Item")
@@ -17,7 +17,7 @@ Outcome = TypeVar("Outcome")
 
 MB = 10**6
 DEFAULT_MEMORY = "1GB"
-_CPU_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+_SHARE_OF_LIMIT = 0.75  # the rest is for the caller's own data, and the page cache
 
 
 def parse_size(size: int | str) -> int:
@@ -34,6 +34,11 @@ def format_size(size: float) -> str:
     return f"{size / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
+def memory_cap(memory: int | str | None) -> int:
+    """The bytes asked for, or the default, as far as a container's limit leaves room."""
+    return int(min(parse_size(memory or DEFAULT_MEMORY), _SHARE_OF_LIMIT * cgroups.memory()))
+
+
 def thread_count(threads: int | None) -> int:
     """The threads asked for, or the cores that affinity and container limits leave."""
     if threads is not None:
@@ -41,14 +46,7 @@ def thread_count(threads: int | None) -> int:
             raise InvalidInput(f"threads={threads!r} is not valid; give a whole number from 1")
         return int(threads)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in _CPU_QUOTA_FILES:
-        try:
-            words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
-        except OSError:
-            continue
-        if words[0].isdigit():
-            return max(1, min(cores or 1, math.ceil(int(words[0]) / int(words[1]))))
-    return cores or 1
+    return math.ceil(min(cores or 1, cgroups.cores()))
 
 
 def map_ahead(

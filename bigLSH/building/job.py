@@ -28,7 +28,8 @@ class Job:
         if size > self.memory:
             raise NotEnoughMemory(
                 f"{purpose} needs memory={format_size(size * 1.01).replace(' ', '')} or more, "
-                f"and {format_size(self.memory)} was given; raise memory (--memory)"
+                f"and {format_size(self.memory)} was given; raise memory (--memory), "
+                "and the container's limit if there is one"
             )
 
     @property

@@ -46,9 +46,13 @@ def sync(path: Path) -> None:
     """Make a file's contents, or a folder's names, survive a power cut."""
     with _descriptor(path, os.O_RDONLY) as descriptor:
         if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        else:
-            os.fsync(descriptor)
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+            except OSError as error:  # some disks lack it; but a second try could hide a lost write
+                if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                    raise
+        os.fsync(descriptor)
 
 
 def sync_all(paths: set[Path]) -> None:

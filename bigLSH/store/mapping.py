@@ -1,6 +1,7 @@
 """Files mapped side by side as one array, holding no descriptors."""
 
 import ctypes
+import errno
 import mmap
 import os
 import weakref
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+
+from bigLSH.errors import StorageError
 
 _MAP_FIXED = 0x10
 _HUGE_PAGE = 2 << 20
@@ -23,6 +26,11 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
     placed = _libc.mmap(address, size, mmap.PROT_READ, flags, descriptor, 0)
+    if placed == _FAILED and ctypes.get_errno() == errno.ENOMEM:
+        raise StorageError(
+            "this process can map no more files; close some indexes, or raise the limit on maps "
+            "(sysctl vm.max_map_count) or on address space (ulimit -v)"
+        )
     if placed == _FAILED:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return placed
