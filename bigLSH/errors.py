@@ -43,6 +43,10 @@ class Damaged(StorageError):
     """A file of the index is missing, cut short or changed."""
 
 
+class Disconnected(StorageError):
+    """A remote source stopped answering, or refused. The same call may succeed later."""
+
+
 class NotEnoughMemory(Error, MemoryError):
     """The job does not fit `memory`."""
 

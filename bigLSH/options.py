@@ -2,13 +2,14 @@
 
 import difflib
 import os
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from bigLSH import checks, families
 from bigLSH.building.job import Job
-from bigLSH.errors import WrongType
+from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import Reading
 from bigLSH.metrics import METRICS
 from bigLSH.progress import Progress
@@ -17,13 +18,17 @@ from bigLSH.settings import Settings
 
 DEFAULT_LOCK_TIMEOUT = 30.0
 SETTINGS = frozenset(field.name for field in fields(Settings))
-READING = frozenset(field.name for field in fields(Reading)) - {"kind", "role", "coordinates"}
+READING = Reading.keywords()
 JOB = frozenset(["memory", "threads", "progress", "scratch", "lock_timeout"])
 
 
 def as_path(name: str, path: Any) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise WrongType(f"{name} must be the path of a folder, not {type(path).__name__}")
+    if re.match(r"([\w+.-]+::)*[A-Za-z][\w+.-]+:/", str(path)):  # pathlib keeps one slash of two
+        raise InvalidInput(
+            f"{name} must be on a local disk, and {path} is a URL; give a local path"
+        )
     return Path(path).expanduser().absolute()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigLSH.building import segments
 from bigLSH.building.job import Job
-from bigLSH.errors import InvalidInput
+from bigLSH.errors import Disconnected, InvalidInput
 from bigLSH.families.base import Hashed
 from bigLSH.families.packed import packed_records
 from bigLSH.inputs import MAX_ROWS, Block, Source, as_lossless
@@ -59,7 +59,7 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
     first_id = progress.setdefault("first_id", manifest.next_id)
     first_row = progress.setdefault("first_row", manifest.rows)
     with job.progress.phase("loading", source.rows, done=progress.get("consumed", 0)) as advance:
-        for block in blocks:
+        for block in _keeping_progress(draft, blocks):
             points = _conforming_points(draft, source, block, lossy)
             append(draft, points, _conforming_ids(draft, block, first_id), source.rows or 0)
             progress["consumed"] = int(block.positions[-1]) + 1
@@ -69,6 +69,16 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
     if skipped := source.consumed - (manifest.rows - first_row):
         manifest.skipped_rows += skipped
         job.progress.say(f"skipped {skipped:,} bad rows")
+
+
+def _keeping_progress(draft: Draft, blocks: Iterator[Block]) -> Iterator[Block]:
+    """What came before a connection was lost is not fetched again."""
+    try:
+        yield from blocks
+    except Disconnected:
+        if draft.resume_key:
+            draft.checkpoint()
+        raise
 
 
 def _conforming_points(draft: Draft, source: Source, block: Block, lossy: bool) -> Points:
@@ -105,7 +115,7 @@ def _conforming_ids(draft: Draft, block: Block, first_id: int) -> np.ndarray:
             raise InvalidInput("this index has string ids; give an id for each new row")
         if first_id + int(block.positions[-1]) >= 2**63:
             raise InvalidInput("automatic ids would pass 2^63 - 1; give an id for each new row")
-        return first_id + block.positions
+        return block.automatic_ids(first_id)
     if block.ids.dtype == object and draft.manifest.rows and not are_text:
         raise InvalidInput(
             f"{block.locate(0)} has the string id {block.ids[0]!r}, but this index has integer "

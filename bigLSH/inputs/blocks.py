@@ -23,6 +23,9 @@ class Block:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def automatic_ids(self, first_id: int) -> np.ndarray:
+        return first_id + self.positions
+
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
         places: Any = range(len(self))[rows] if isinstance(rows, slice) else rows
         locate = self.locate

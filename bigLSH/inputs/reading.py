@@ -1,7 +1,7 @@
 """The options that say how to read a source."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from bigLSH.errors import InvalidInput
@@ -37,6 +37,10 @@ class Reading:
     literal_quotes: bool = False
     encoding: str | None = None
     coordinates: tuple[str, ...] = ()  # columns with just these names are read in this order
+
+    @classmethod
+    def keywords(cls) -> frozenset[str]:
+        return frozenset(field.name for field in fields(cls)) - {"kind", "role", "coordinates"}
 
     def __post_init__(self) -> None:
         self._respell()
