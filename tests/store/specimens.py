@@ -2,14 +2,18 @@
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 import traceback
 import warnings
+from pathlib import Path
 
 import numpy as np
 
 import bigLSH
 
+NOBODY = 65534
 FAMILIES = {
     "learned": {},
     "e2lsh": {"radius": 0.02, "n_tables": 3},
@@ -98,3 +102,19 @@ def start_child(work):
 def exit_code(child):
     """Minus the signal's number if one ended it."""
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def passes_on_a_read_only_copy(folder, check):
+    """Calls `check(copy)` in a child process, as a user who cannot write there."""
+
+    def as_that_user():
+        if os.getuid() == 0:
+            os.setuid(NOBODY)
+        check(copy)
+
+    # Outside pytest's own folders, which only their owner may enter.
+    with tempfile.TemporaryDirectory() as home:
+        copy = shutil.copytree(folder, Path(home, "index"))
+        for path in (*copy.rglob("*"), copy, Path(home)):
+            path.chmod(0o555)
+        return exit_code(start_child(as_that_user)) == 0

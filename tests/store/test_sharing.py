@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +26,7 @@ from store.specimens import (
     exit_code,
     leftovers,
     parts_of,
+    passes_on_a_read_only_copy,
     points_for,
     start_child,
 )
@@ -38,7 +38,6 @@ from bigLSH.store.manifest import Column
 
 POINTS = points_for("e2lsh", 6000)
 OPTIONS = FAMILIES["e2lsh"]
-NOBODY = 65534
 
 
 @pytest.fixture
@@ -196,26 +195,13 @@ def test_a_moved_and_read_only_folder_opens(index):
     index = bigLSH.open(moved, "r+")
     index.delete(4999)
 
-    def as_a_user_who_cannot_write():
-        if os.getuid() == 0:
-            os.setuid(NOBODY)
-        opened = bigLSH.open(moved, "r+")
+    def only_read(copy):
+        opened = bigLSH.open(copy, "r+")
         assert finds_itself(opened) and opened.verify()["rows"] == 4999
         with pytest.raises(ReadOnly, match="permissions"):
             opened.delete(1)
 
-    with read_only_copy(moved) as moved:
-        assert exit_code(start_child(as_a_user_who_cannot_write)) == 0
-
-
-@contextmanager
-def read_only_copy(folder):
-    """Outside pytest's own folders, which only their owner may enter."""
-    with tempfile.TemporaryDirectory() as home:
-        copy = shutil.copytree(folder, Path(home, "index"))
-        for path in (*copy.rglob("*"), copy, Path(home)):
-            path.chmod(0o555)
-        yield copy
+    assert passes_on_a_read_only_copy(moved, only_read)
 
 
 def test_a_write_that_the_system_cuts_short_leaves_the_last_commit(index):
