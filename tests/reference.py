@@ -24,12 +24,22 @@ def nearest(queries, points, k, metric="euclidean"):
     return np.sort(np.partition(distances(queries, points, metric), k - 1)[:, :k])
 
 
-def recall_of(result, truth):
-    """Counted by distance, so that either of two tied rows will do."""
+def hashed_among(promises, least):
+    """Which queries the tables answered. A scan is always right, and says nothing of them."""
+    hashed = np.array(promises) != "exact"
+    assert hashed.mean() >= least and "gave_up" not in promises
+    return hashed
+
+
+def recall_of(result, truth, least_hashed=0.6):
+    """Of the hashed queries. Counted by distance, so that either of two tied rows will do."""
     k = result.distances.shape[1]
-    return (result.distances <= truth[:, k - 1 : k] * (1 + 1e-9) + 1e-15).mean()
+    right = result.distances <= truth[:, k - 1 : k] * (1 + 1e-9) + 1e-15
+    hashed = hashed_among(result.promise, least_hashed)
+    assert right[~hashed].all()
+    return right[hashed].mean() if hashed.any() else 1.0
 
 
 def floor_for(recall, queries):
-    """At most 0.01 short, less two standard errors of measuring it."""
-    return recall - 0.01 - 2 * np.sqrt(recall * (1 - recall) / queries)
+    """A tenth more misses than asked, at most 0.01, less two standard errors of measuring it."""
+    return recall - min(0.01, (1 - recall) / 10) - 2 * np.sqrt(recall * (1 - recall) / queries)

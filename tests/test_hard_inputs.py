@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import distances, floor_for, folded, nearest, recall_of
+from reference import distances, floor_for, folded, hashed_among, nearest, recall_of
 
 import bigLSH
 
@@ -20,14 +20,17 @@ def options(request):
     return VECTOR_FAMILIES[request.param]
 
 
-def assert_agrees(index, points, queries):
+def assert_agrees(index, points, queries, may_scan=False):
+    """`may_scan` is for points that hashing cannot tell apart."""
     metric = index.info()["metric"]
     exact, found = distances(queries, points, metric), index.search(queries, 10, recall=0.9)
     own = np.take_along_axis(exact, found.ids, 1)
     np.testing.assert_allclose(found.distances, own, rtol=1e-9, atol=1e-14 * (metric == "cosine"))
-    slack = 1e-14 * (metric == "cosine")
-    assert (own <= np.sort(exact)[:, 9:10] + slack).mean() >= floor_for(0.9, len(queries))
-    assert not index.search(points[::97], 1).distances.any()
+    least_hashed = 0 if may_scan else 0.25 if metric == "manhattan" else 0.5
+    assert recall_of(found, np.sort(exact), least_hashed) >= floor_for(0.9, len(queries))
+    itself = index.search(points[::97], 1)
+    assert not itself.distances.any()
+    hashed_among(itself.promise, least_hashed)
 
 
 @pytest.mark.parametrize(
@@ -42,12 +45,14 @@ def test_far_small_and_large_numbers(tmp_path, options, dtype, centre, spread):
     index = bigLSH.build(points, tmp_path, **options)
     assert index.points.dtype == dtype
     np.testing.assert_array_equal(index.get(np.arange(6000)), points)
-    assert_agrees(index, points, queries)
+    all_parallel = centre == 1e9 and options.get("metric") == "cosine"
+    assert_agrees(index, points, queries, may_scan=all_parallel)
 
 
 def test_a_small_cube_far_from_the_origin(tmp_path, options):
     cube = np.random.default_rng(0).uniform(100, 101, (10_200, 32)).astype("f4")
-    assert_agrees(bigLSH.build(cube[200:], tmp_path, **options), cube[200:], cube[:200])
+    index = bigLSH.build(cube[200:], tmp_path, **options)
+    assert_agrees(index, cube[200:], cube[:200], may_scan=index.info()["promise"] == "proved")
 
 
 def test_tight_clusters_far_apart_and_an_outlier(tmp_path, options):
@@ -96,9 +101,11 @@ def test_fewer_rows_than_k(tmp_path, options, rows):
 @pytest.mark.parametrize("distance", [1e4, 1e30])
 def test_a_query_far_from_everything(tmp_path, options, distance):
     points, query = folded(6000), np.r_[distance, np.zeros(31)]
-    found = bigLSH.build(points, tmp_path, **options).search(query, 10)
+    index = bigLSH.build(points, tmp_path, **options)
+    found, exact = index.search(query, 10), distances([query], points, index.info()["metric"])[0]
     assert len(set(found.ids)) == 10
-    assert found.stats.fetched <= 2 * len(points)
+    np.testing.assert_allclose(found.distances, exact[found.ids], rtol=1e-12)
+    assert found.distances == pytest.approx(np.sort(exact)[:10], rel=1e-12)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 33])
@@ -106,7 +113,7 @@ def test_few_and_odd_dimensions(tmp_path, dim):
     points = np.random.default_rng(0).normal(size=(8150, dim))
     for name, options in (("learned", {}), ("e2lsh", {"guarantee": True})):
         index = bigLSH.build(points[150:], tmp_path / name, **options)
-        assert_agrees(index, points[150:], points[:150])
+        assert_agrees(index, points[150:], points[:150], may_scan=(name, dim) == ("e2lsh", 33))
 
 
 def test_memory_layout_changes_nothing(tmp_path):

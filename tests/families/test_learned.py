@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reference import distances, floor_for, folded, nearest, recall_of
+from reference import distances, floor_for, folded, hashed_among, nearest, recall_of
 
 import bigLSH
 
@@ -26,12 +26,13 @@ def queries_of(kind):
     }[kind]
 
 
-def assert_delivers(index, queries, points, ks=(1, 10), **options):
+def assert_delivers(index, queries, points, ks=(1, 10), least_hashed=0.95, **options):
     truth = nearest(queries, points, max(ks), index.info()["metric"])
     for k in ks:
         for recall in RECALLS:
             found = index.search(queries, k, recall=recall, **options)
-            assert recall_of(found, truth) >= floor_for(recall, len(queries)), (k, recall)
+            delivered = recall_of(found, truth, least_hashed)
+            assert delivered >= floor_for(recall, len(queries)), (k, recall)
 
 
 @pytest.mark.parametrize("kind", ["like the data", "near-copies", "means", "shuffled"])
@@ -54,7 +55,9 @@ def test_within_delivers_the_recall_asked(index, rank):
     for recall in RECALLS:
         results = index.within(LIKE_DATA, radius, recall=recall)
         assert all((exact[i, r.ids] <= radius * (1 + 1e-9)).all() for i, r in enumerate(results))
-        assert sum(map(len, results)) / (exact <= radius).sum() >= floor_for(recall, QUERIES)
+        hashed = hashed_among([result.promise for result in results], 0.95 if rank < 1000 else 0.5)
+        found = np.array([len(result) for result in results])[hashed].sum()
+        assert found / (exact[hashed] <= radius).sum() >= floor_for(recall, QUERIES)
 
 
 def test_a_stored_row_always_finds_itself(index):
@@ -79,7 +82,8 @@ def test_near_needs_a_radius_and_answers_by_the_calibrated_rule(index):
 def test_only_keeps_the_recall(index, share, scattered):
     order = np.random.default_rng(3).permutation(ROWS) if scattered else POINTS[:, 0].argsort()
     only = order[: int(share * ROWS)]
-    assert_delivers(index, LIKE_DATA[::2], POINTS[only], only=only)
+    least_hashed = {0.5: 0.95, 0.1: 0.4}.get(share, 0)  # a scan of a few rows is the right choice
+    assert_delivers(index, LIKE_DATA[::2], POINTS[only], least_hashed=least_hashed, only=only)
 
 
 def hole(share):
@@ -106,8 +110,7 @@ def test_recall_holds_after_growing_a_hundredfold(tmp_path, start, guarantee):
     index = bigLSH.open(tmp_path, "r+")
     for block in np.array_split(POINTS[start:], 12):  # each brings clusters not seen before
         index.add(block)
-    assert index.search(LIKE_DATA, 1).promise.count("exact") < QUERIES / 2
-    assert_delivers(index, LIKE_DATA, POINTS)
+    assert_delivers(index, LIKE_DATA, POINTS, least_hashed=0.6 if guarantee else 0.95)
 
 
 @pytest.mark.parametrize("added", [1000, 12_000])

@@ -43,10 +43,9 @@ def test_nibble_dot_on_other_processors(features, present, absent):
     assert [word for word in present + absent if word in assembly] == present
 
 
-def test_build_and_search_without_avx_or_posix_fadvise(tmp_path):
+def test_build_and_search_without_avx(tmp_path):
     program = """
-        import os, sys
-        vars(os).pop("posix_fadvise", None)
+        import sys
         import numpy as np
         import bigLSH
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import traceback
@@ -101,7 +102,11 @@ def start_child(work):
 
 def exit_code(child):
     """Minus the signal's number if one ended it."""
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except BaseException:  # the test has run out of time
+        os.kill(child, signal.SIGKILL)
+        raise
 
 
 def passes_on_a_read_only_copy(folder, check):

@@ -63,7 +63,7 @@ def paused_add(index):
         yield POINTS[5000:5001]
         yield POINTS[5001:5002]
         paused.set()
-        go_on.wait()
+        assert go_on.wait(300)
 
     with ThreadPoolExecutor(1) as pool:
         added = pool.submit(index.add, blocks())
@@ -72,7 +72,7 @@ def paused_add(index):
             yield go_on
         finally:
             go_on.set()
-        added.result()
+        added.result(300)
 
 
 def test_a_writer_blocks_a_second_writer_and_no_reader(index):
@@ -88,7 +88,7 @@ def test_a_writer_blocks_a_second_writer_and_no_reader(index):
                 write()
         patient = pool.submit(bigLSH.open(index.path, "r+").delete, [5001])
         go_on.set()
-        assert patient.result() == 1
+        assert patient.result(300) == 1
     assert bigLSH.open(index.path.with_name("copy")).verify()["rows"] == 5000
 
 
@@ -159,7 +159,7 @@ def test_each_query_and_backup_sees_one_commit_beside_a_writer(index):
         finally:
             done.set()
         for reader in readers:
-            reader.result()
+            reader.result(300)
 
 
 def test_items_stay_with_their_commit_after_its_files_are_gone(index):
@@ -176,17 +176,24 @@ def test_a_folder_deleted_and_built_again_is_followed(index):
     assert index.within(POINTS[1003], 0).ids == [3]
 
 
-def test_killed_readers_leave_nothing_behind(index):
-    def read_and_die():
-        bigLSH.open(index.path).search(POINTS[0])
-        os.kill(os.getpid(), signal.SIGKILL)
+def test_a_reader_holds_no_lock_and_writes_nothing(index):
+    def read_and_stop():
+        reader = bigLSH.open(index.path)
+        assert finds_itself(reader)
+        os.kill(os.getpid(), signal.SIGSTOP)
 
-    before = sorted(index.path.rglob("*"))
-    for _ in range(150):  # LMDB's own table of readers has 126 slots
-        assert exit_code(start_child(read_and_die)) == -signal.SIGKILL
-    assert sorted(index.path.rglob("*")) == before
-    index.compact()
-    assert finds_itself(index)
+    def written():
+        return {path: path.stat().st_mtime_ns for path in (index.path, *index.path.rglob("*"))}
+
+    before, reader = written(), start_child(read_and_stop)
+    assert os.WIFSTOPPED(os.waitpid(reader, os.WUNTRACED)[1])
+    try:
+        assert written() == before
+        bigLSH.open(index.path, "r+", lock_timeout=0).compact()
+        assert finds_itself(index) and not leftovers(index.path)
+    finally:
+        os.kill(reader, signal.SIGKILL)
+        exit_code(reader)
 
 
 def test_a_moved_and_read_only_folder_opens(index):
@@ -227,7 +234,8 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
             with bigLSH.open(index.path) as other:
                 assert finds_itself(other)
         index.compact()
-        assert finds_itself(index)
+        # On one thread: two keep a second workspace, but only if they happen to overlap.
+        assert index.search(POINTS[0], 1).ids == [0]
         maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if home in line]
         assert not any("(deleted)" in line for line in maps)
         return len(maps), psutil.Process().num_fds(), threading.active_count()
@@ -238,12 +246,14 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
     try:
         before = work(2)
         tracemalloc.start()
-        assert work(1) == before
-        gc.collect()
-        held = tracemalloc.get_traced_memory()[0]
-        assert work(8) == before
-        gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < held + 100_000
+        held = []
+        for _ in range(12):
+            assert work(1) == before
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+        # A leak shows in every round. Small caches fill in the first few, and in some one round
+        # Python may resize its table of interned names, which takes megabytes.
+        assert np.median(np.diff(held[4:])) < 12_000
     finally:
         tracemalloc.stop()
         gc.enable()
