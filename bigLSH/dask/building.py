@@ -12,7 +12,7 @@ from dask.base import tokenize
 from distributed import Client, Future, KilledWorker
 
 from bigLSH import options
-from bigLSH.dask import files, shards
+from bigLSH.dask import adaptive, files, shards
 from bigLSH.dask.cluster import Unreachable, call, call_all, named, spread, workers_of
 from bigLSH.dask.layout import Holdings, Layout, arrange, builds_of, folders_of, survey
 from bigLSH.dask.order import Order, fill
@@ -85,6 +85,8 @@ def _fill_all(
                     "one and run the build again, which keeps the finished shards"
                 )
             queues = {w: [orders[n] for n in share] for w, share in spread(candidates).items()}
+            needed = [held for w, held in holdings.items() if w in queues or held.folders]
+            adaptive.keep(client, f"building {path}", (held.worker_name for held in needed))
             losses.update(_round(client, queues, built, advance))
             if deadly := [number for number in losses if losses[number] >= _MOST_LOSSES]:
                 raise Unreachable(

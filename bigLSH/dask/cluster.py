@@ -34,7 +34,7 @@ class _Reply:
 
 
 def workers_of(client: Client) -> list[str]:
-    with _connected(client):
+    with connected(client):
         return sorted(client.nthreads())
 
 
@@ -51,7 +51,7 @@ def call(
     """
     if not shares:
         return {}
-    with _connected(client):
+    with connected(client):
         replies = client.sync(_watch, client, function, shares, common, deadline)
     for reply in replies.values():
         if isinstance(reply, _Reply) and reply.error:
@@ -89,7 +89,7 @@ def named(numbers: Iterable[int]) -> str:
 
 
 @contextmanager
-def _connected(client: Client) -> Iterator[None]:
+def connected(client: Client) -> Iterator[None]:
     lost = "the Dask client is closed, or has lost its scheduler; connect again"
     if client.status != "running":
         raise Unreachable(lost)

@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Client, default_client
 
 from bigLSH import checks, options
-from bigLSH.dask import answers, building, serving
+from bigLSH.dask import adaptive, answers, building, serving
 from bigLSH.dask.answers import PROMISES, Answers
 from bigLSH.dask.cluster import Unreachable, call, named, workers_of
 from bigLSH.dask.layout import Layout, builds_of, folders_of, locate, survey
@@ -49,7 +49,9 @@ def build(
         shards = _interrupted_total(client, path) or len(workers)
     total = checks.whole("shards", shards, 1, MAX_SHARDS)
     building.build(client, source, path, total, ids, overwrite, keywords)
-    return ShardedIndex(path, client, keywords.get("threads"))
+    index = ShardedIndex(path, client, keywords.get("threads"))
+    adaptive.keep(client, f"building {path}", ())  # the open index keeps those that it needs
+    return index
 
 
 def open(

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from distributed import Client
 
-from bigLSH.dask import shards
+from bigLSH.dask import adaptive, shards
 from bigLSH.dask.cluster import Unreachable, call_all, named, spread
 from bigLSH.dask.shards import Build, Folder, Holding, Shard
 from bigLSH.errors import InvalidInput, NotFound
@@ -60,7 +60,9 @@ def locate(client: Client, path: str) -> Layout:
         raise _no_index(path, holdings)
     if len(builds) > 1:
         raise _mixed(path, builds, holdings)
-    return arrange(path, builds[0], holdings)
+    layout = arrange(path, builds[0], holdings)
+    adaptive.keep(client, f"serving {path}", (holdings[w].worker_name for w in layout.shares))
+    return layout
 
 
 def arrange(path: str, build: Build, holdings: Holdings) -> Layout:

@@ -58,6 +58,7 @@ class Folder:
 
 @dataclass
 class Holding:
+    worker_name: Any
     root: str
     folders: list[Folder] = field(default_factory=list)
     foreign: bool = False  # whether the path is taken by something else
@@ -100,10 +101,10 @@ def holding(worker: Worker, path: str) -> Holding:
     close_removed()
     with disk.explained(root):
         if not root.is_dir():
-            return Holding(str(root), foreign=root.exists())
+            return Holding(worker.name, str(root), foreign=root.exists())
         names = sorted(entry.name for entry in root.iterdir())
         folders = [_folder(root / name) for name in names if _FOLDER.fullmatch(name)]
-    return Holding(str(root), folders, bool(names and not folders))
+    return Holding(worker.name, str(root), folders, bool(names and not folders))
 
 
 def _folder(folder: Path) -> Folder:

@@ -14,6 +14,7 @@ import zarr
 from distributed import Client
 
 from bigLSH.dask.files import SourceFile, find_files
+from bigLSH.dask.mapped import by_file
 from bigLSH.dask.pieces import ArrayPiece, FilePiece, Piece
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import MAX_ROWS, Reading
@@ -60,7 +61,8 @@ def _dask_array(client: Client, source: Any, reading: Reading) -> Any:
     if isinstance(source, zarr.Array):
         source = dask.array.from_zarr(source)
     elif isinstance(source, np.ndarray) and source.dtype != object:
-        source = dask.array.from_array(source, ("auto", *source.shape[1:]), name=False)
+        chunks = ("auto", *source.shape[1:])
+        source = dask.array.from_array(by_file(client, source) or source, chunks, name=False)
     if not isinstance(source, dask.array.Array):
         raise WrongType(
             f"workers cannot read points from this {type(source).__name__}; give a Dask array, a "

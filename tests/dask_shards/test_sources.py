@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -159,3 +160,31 @@ def test_queries_are_matched_to_columns_by_name(client, name, points, tmp_path):
     frame.to_csv(tmp_path / "points.csv", index=False)
     index = bigLSH.dask.build([tmp_path / "points.csv"], name, client=client)
     assert index.search(frame[list("dcba")], 1).ids.ravel().tolist() == list(range(90))
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[70:9:-2, ::-1]], ids=["whole", "strided"])
+@pytest.mark.parametrize("state", ["as saved", "changed in memory", "replaced", "removed"])
+def test_a_memmap_gives_the_rows_that_the_client_sees(client, name, tmp_path, points, view, state):
+    np.save(file := tmp_path / "points.npy", points)
+    mapped = np.load(file, mmap_mode="c" if state == "changed in memory" else "r")
+    if state == "changed in memory":
+        mapped[20] += 100
+    if state in ("replaced", "removed"):
+        file.unlink()
+    if state == "replaced":
+        np.save(file, points + 100)
+    index = bigLSH.dask.build(np.asarray(mapped)[view], name, client=client, shards=3)
+    assert own_ids(index, np.array(mapped[view])) == list(range(len(mapped[view])))
+
+
+def test_a_memmap_is_not_copied_into_the_client(client, name, tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "points.npy", "w+", np.float32, (1000, 8000))
+    mapped[:, 0] = np.arange(1000)
+    tracemalloc.start()
+    try:
+        index = bigLSH.dask.build(mapped, name, client=client)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < mapped.nbytes / 4
+    assert own_ids(index, np.array(mapped)) == list(range(1000))
