@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bigLSH import forking  # noqa: F401  # before anything that a fork must wait for
 from bigLSH.errors import Error
 
 if TYPE_CHECKING:

@@ -51,3 +51,20 @@ class Progress:
 
         yield advance
         report()
+
+
+class Notice:
+    """Said once at most: by default on a terminal or in a notebook, or as `shown` is set."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self.shown: bool | None = None
+
+    def tell(self) -> None:
+        progress, self.shown = Progress(self.shown), False
+        progress.say(self.message)
+
+
+COMPILING = Notice(
+    "bigLSH is compiling its kernels; this takes some seconds, and is done only once"
+)

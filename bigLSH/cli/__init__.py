@@ -9,6 +9,7 @@ from importlib import import_module
 from bigLSH.cli import console, process
 from bigLSH.cli.parser import make_parser
 from bigLSH.errors import Error
+from bigLSH.progress import COMPILING
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,8 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _status_of(args: Namespace, owns_process: bool) -> int:
     try:
-        if owns_process and not args.quiet:
-            console.tell_of_compilation()
+        if owns_process:
+            COMPILING.shown = not args.quiet
         module, function = args.run.split(".")
         getattr(import_module(f"{__name__}.{module}"), function)(args)
     except console.ReaderLeft:

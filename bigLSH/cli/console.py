@@ -58,10 +58,3 @@ def counting(
 
     with ExitStack() as stack:
         yield advance
-
-
-def tell_of_compilation() -> None:
-    from bigLSH.kernels.compiler import on_first_compile
-
-    notice = "compiling kernels for this machine; this can take a minute, and is done only once"
-    on_first_compile(lambda: say(notice))

@@ -4,53 +4,68 @@ Kernels are serial, release the GIL and cannot allocate: callers pass outputs an
 That frees them from reference counting, and makes their memory use plain to see.
 """
 
-import os
-import tempfile
-import zlib
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
-from numba.core import event, types
+from llvmlite.binding import ffi
+from numba.core import dispatcher, errors, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate
 from numba.extending import infer_getattr, lower_builtin
+
+from bigLSH import forking
+from bigLSH.kernels import backend, processors
+from bigLSH.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "fastmath": False,
+    "forceinline": False,
+}
 _REORDER = {"reassoc", "contract", "nsz"}
 _methods: dict[tuple[type, str], type] = {}
 
-
-def _cache_folder() -> str | None:
-    """A folder named after all kernel sources: numba overlooks changes to a callee's file."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    base = numba.config.CACHE_DIR or platformdirs.user_cache_dir("bigLSH")
-    folder = os.path.join(base, f"kernels-{zlib.crc32(sources):08x}")
-    try:
-        os.makedirs(folder, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-        for index in Path(folder).glob("*/*.nbi"):
-            if index.stat().st_size == 0:  # left by a power cut; numba would raise on it
-                index.unlink()
-    except OSError:
-        return None
-    return folder
+forking.wait_for(global_compiler_lock._lock, ffi.lib._lock._lock)
 
 
-_CACHE_FOLDER = _cache_folder()
+class _Compiled(dispatcher.Dispatcher):
+    targetdescr = backend.TARGET
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        """numba would compile a callee again for each constant passed, even a counter's first 0."""
+        with suppress(errors.TypingError, errors.ForceLiteralArg):  # unless it needs the constant
+            plain = {name: types.unliteral(kind) for name, kind in dict(keywords).items()}
+            return super().get_call_template(tuple(map(types.unliteral, arguments)), plain)
+        return super().get_call_template(arguments, keywords)
+
+
+class _Kernel(_Compiled):
+    def enable_caching(self) -> None:
+        with suppress(OSError):
+            self._cache = KernelCache(self.py_func)
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock, getattr(self._cache, "turn", ExitStack()):
+            return super().compile(signature)
+
+
+def has_feature(name: str) -> bool:
+    """Whether kernels may use a feature, by LLVM's name: "avx512vnni", "avx512vbmi", "crc32"..."""
+    return processors.target().has(name)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
-    try:
-        compiled = numba.njit(nogil=True, cache=_CACHE_FOLDER is not None, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nogil": True})
+    compiled.enable_caching()
     return cast(Function, compiled)
 
 
@@ -63,21 +78,24 @@ def specialised(function: Function, *arguments: Any) -> Function:
     return cast(Function, dispatcher.compile(tuple(map(numba.typeof, arguments))))
 
 
+def _step(function: Function, **options: Any) -> Function:
+    options = _OPTIONS | {"no_cpython_wrapper": True} | options
+    return cast(Function, _Compiled(function, targetoptions=options))
+
+
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _step(function)
 
 
 def inline(function: Function) -> Function:
     """A `step` that is small and hot."""
-    options = {**_OPTIONS, "forceinline": True}
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+    return _step(function, forceinline=True)
 
 
 def summing(function: Function) -> Function:
     """A `step` whose sums may be reordered, which lets them use vector instructions."""
-    options = {**_OPTIONS, "fastmath": _REORDER}
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+    return _step(function, fastmath=_REORDER)
 
 
 def with_methods(cls: Class) -> Class:
@@ -114,20 +132,3 @@ class _Methods(AttributeTemplate):
     def generic_resolve(self, owner: Any, name: str) -> Any:
         template = _methods.get((owner.instance_class, name))
         return template and types.BoundFunction(template, owner)
-
-
-def on_first_compile(notify: Callable[[], None]) -> None:
-    """Call `notify` once, if a kernel turns out not to be in the cache."""
-
-    class Listener(event.Listener):
-        told = False
-
-        def on_start(self, started: Any) -> None:
-            if not self.told and started.data["dispatcher"].__module__.startswith(__package__):
-                self.told = True
-                notify()
-
-        def on_end(self, ended: Any) -> None:
-            pass
-
-    event.register("numba:compile", Listener())

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from bigLSH.kernels.compiler import step
+from bigLSH.kernels.compiler import has_feature, step
 from bigLSH.kernels.lanes import (
     FLOATS,
     LANES,
@@ -77,10 +77,9 @@ def _portable(builder: Any, sums: Any, codes: Any, query: Any) -> Any:
     return sums
 
 
-def _best_for(context: Any) -> Any:
-    features = context.codegen().magic_tuple()[2].split(",")
-    for feature, emit in (("+avx512vnni", _vnni), ("+avx512bw", _avx512), ("+avx2", _avx2)):
-        if feature in features:
+def _best() -> Any:
+    for feature, emit in (("avx512vnni", _vnni), ("avx512bw", _avx512), ("avx2", _avx2)):
+        if has_feature(feature):
             return emit
     return _portable
 
@@ -94,7 +93,7 @@ def nibble_dot(_: Any, block: Any, query: Any, dim: Any, upcoming: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         block, query, dim, upcoming = values
-        accumulate = _best_for(context)
+        accumulate = _best()
         sums = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in range(4)]
         with cgutils.for_range(builder, builder.lshr(dim, I64(5))) as turn:
             for part in range(_LINES_A_TURN):

@@ -1,6 +1,7 @@
 """`nibble_dot` against NumPy. Run as a program, it checks the path that numba's settings pick."""
 
 import numpy as np
+from numba.core.caching import NullCache
 
 from bigLSH.kernels.compiler import kernel
 from bigLSH.kernels.lanes import store
@@ -24,11 +25,9 @@ def check(dots):
         np.testing.assert_array_equal(out, codes @ query)
 
 
-if __name__ == "__main__":
-    import numba
+dots = kernel(_dots)
 
-    uncached = numba.njit(_dots)  # numba shows no assembly for cached code
-    check(uncached)
-    print(uncached.inspect_asm(uncached.signatures[0]))
-else:
-    dots = kernel(_dots)
+if __name__ == "__main__":
+    dots._cache = NullCache()  # numba shows no assembly for cached code
+    check(dots)
+    print(dots.inspect_asm(dots.signatures[0]))

@@ -9,6 +9,8 @@ import pytest
 from kernels import nibbles
 from llvmlite import binding
 
+from bigLSH.kernels.processors import Processor, level_of
+
 AVX2 = ["avx", "avx2"]
 AVX512 = [*AVX2, "avx512f", "avx512bw"]
 
@@ -23,6 +25,27 @@ def run(arguments, features, cpu="generic"):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+NEHALEM = "sse2 cx16 sahf popcnt crc32 sse3 ssse3 sse4.1 sse4.2"
+HASWELL = f"{NEHALEM} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
+SKYLAKE = f"{HASWELL} avx512f avx512bw avx512cd avx512dq avx512vl"
+ICE_LAKE = f"{SKYLAKE} avx512vnni avx512vpopcntdq avx512vbmi avx512vbmi2 avx512bitalg"
+
+
+def processor(name, features):
+    return Processor(name, ",".join(f"+{feature}" for feature in features.split()))
+
+
+def test_processors_share_a_level_that_has_only_what_each_of_them_has():
+    models = ["sse2", NEHALEM, HASWELL, SKYLAKE, f"{SKYLAKE} avx512vnni", ICE_LAKE]
+    levels = [level_of(processor("one", features)) for features in models]
+    assert len(set(levels)) == len(models)
+    for features, level in zip(models, levels, strict=True):
+        assert level_of(processor("another", f"sha {features} sse4a")) == level
+        assert set(filter(level.has, ICE_LAKE.split())) == set(features.split())
+    assert level_of(processor("masked", ICE_LAKE.replace(" fma ", " "))) == levels[1]
+    assert level_of(arm := processor("neoverse-n1", "neon crc")) == arm
 
 
 def test_nibble_dot_on_this_processor():

@@ -1,0 +1,57 @@
+"""A fork in the midst of another thread's first query."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import bigLSH
+
+PROGRAM = """
+import os, signal, sys, threading, time
+import bigLSH
+
+reached = threading.Event()
+
+def linger(event, arguments):
+    if event == sys.argv[2] and sys.argv[3] in str(arguments[0]) and not reached.is_set():
+        reached.set()
+        time.sleep(1)
+
+def query():
+    assert bigLSH.open(sys.argv[1]).search([0, 1, 0], 1).ids == [1]
+
+sys.addaudithook(linger)
+threading.Thread(target=query).start()
+assert reached.wait(120)
+if not os.fork():
+    signal.alarm(120)
+    thread = threading.Thread(target=query)  # locks must be free for any thread
+    thread.start()
+    thread.join()
+    query()
+    os._exit(0)
+query()
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("event", "name", "cached"),
+    [
+        ("exec", "bigLSH/index.py", True),
+        ("exec", "bigLSH/kernels/compiler.py", True),
+        ("open", "/kernels-", True),
+        ("exec", "numba/np/linalg.py", False),
+    ],
+    ids=["importing", "importing the compiler", "loading", "compiling"],
+)
+def test_both_processes_go_on(tmp_path, event, name, cached):
+    bigLSH.build(np.eye(3), tmp_path / "index").search([0, 1, 0], 1)
+    environment = os.environ | ({} if cached else {"NUMBA_CACHE_DIR": str(tmp_path / "cache")})
+    quiet = "-Wignore::DeprecationWarning"  # newer Pythons warn of any fork beside a thread
+    command = [sys.executable, quiet, "-c", PROGRAM, tmp_path / "index", event, name]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
