@@ -240,13 +240,11 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
         assert not any("(deleted)" in line for line in maps)
         return len(maps), psutil.Process().num_fds(), threading.active_count()
 
-    home = str(index.path)
-    gc.collect()
-    gc.disable()  # a service must not depend on the cycle collector to free its disk
-    try:
-        before = work(2)
+    def alone():
+        gc.collect()
+        gc.disable()  # a service must not depend on the cycle collector to free its disk
+        before, held = work(2), []
         tracemalloc.start()
-        held = []
         for _ in range(12):
             assert work(1) == before
             gc.collect()
@@ -254,9 +252,10 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
         # A leak shows in every round. Small caches fill in the first few, and in some one round
         # Python may resize its table of interned names, which takes megabytes.
         assert np.median(np.diff(held[4:])) < 12_000
-    finally:
-        tracemalloc.stop()
-        gc.enable()
+
+    home = str(index.path)
+    # In a child, away from the threads of other tests' clusters, which open files too.
+    assert exit_code(start_child(alone)) == 0
 
 
 def test_thousands_of_chunks_need_few_descriptors(tmp_path):
