@@ -31,7 +31,8 @@ def _status_of(args: Namespace, owns_process: bool) -> int:
         if owns_process:
             COMPILING.shown = not args.quiet
         module, function = args.run.split(".")
-        getattr(import_module(f"{__name__}.{module}"), function)(args)
+        with console.telling_of_sources(args.quiet):
+            getattr(import_module(f"{__name__}.{module}"), function)(args)
     except console.ReaderLeft:
         return 0
     except KeyboardInterrupt:

@@ -2,7 +2,6 @@
 
 import time
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import bigLSH
@@ -17,7 +16,7 @@ def keywords(args: Namespace) -> dict[str, Any]:
     if "shingle" in given:
         given.setdefault("metric", "jaccard")
     if args.ids is not None:
-        given["ids"] = Path(args.ids)
+        given["ids"] = incoming.ids_file(args)
     return given
 
 

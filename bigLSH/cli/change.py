@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ def upsert(args: Namespace) -> None:
 
 def _load(args: Namespace, index: Any, change: Callable[..., int], verb: str) -> None:
     source, before = incoming.as_paths(args.source), index.info()
-    ids = None if args.ids is None else Path(args.ids)
+    ids = incoming.ids_file(args)
     # The output is opened first: once the change is committed, it is too late to refuse it.
     writing: Any = nullcontext()
     if args.output is not None:

@@ -1,6 +1,7 @@
 """Answers go to standard output, and everything else to standard error."""
 
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,28 @@ class ReaderLeft(Exception):
 def say(message: str, quiet: bool = False) -> None:
     if not quiet:
         print(message, file=sys.stderr, flush=True)
+
+
+class _Sayer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        over_a_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        say(over_a_bar + record.getMessage())
+
+
+@contextmanager
+def telling_of_sources(quiet: bool) -> Iterator[None]:
+    """Print the line in which the readers say what they took."""
+    logger, handler = logging.getLogger("bigLSH.inputs"), _Sayer()
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 def emit(text: str) -> None:

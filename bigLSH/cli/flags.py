@@ -58,10 +58,12 @@ SETTINGS = {
     "chunk_rows": Flag("N", "the rows in a chunk of the stored points", int),
 }
 READING = {
-    "column": Flag("NAME", "the column or array of points; also a,b,c or first:last or x*"),
+    "column": Flag(
+        "NAME", "the column or array of points; also a,b,c or first:last or x* or a.b.0"
+    ),
     "id_column": Flag("NAME", "the column or array of ids; none for row numbers"),
     "format": Flag("NAME", "the input's format (npy, csv, ...), where its name does not tell"),
-    "packed": Flag(None, "Hamming rows are packed bytes, 8 bits each"),
+    "packed": Flag(None, "Hamming rows are bytes, 64-bit integers or hexadecimal"),
     "shingle": Flag("N", "make sets from text: 5 (characters) or words:3", shingle),
     "skip_bad_rows": Flag(None, "count and leave out rows that cannot be used"),
     "dtype": Flag("TYPE", "round vectors to float16, float32, float64, int8 or uint8"),

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,31 @@ from bigLSH.errors import InvalidInput
 from bigLSH.inputs import Reading, as_ids, open_source
 from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.ids import is_canonical_integer
+from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.paths import expand
+from bigLSH.inputs.queries import check_dimension
 from bigLSH.metrics import METRICS
 from bigLSH.sets import Points
 
 _BLOCK_BYTES = 1 << 20
 
 
-def as_paths(names: Sequence[str]) -> list[Path]:
+def as_paths(names: Sequence[str]) -> list[Location]:
     """Strings could be taken for the texts to index."""
     if not all(names):
         raise InvalidInput("a file name is empty; check the command's arguments")
-    return list(map(Path, names))
+    return list(map(location, names))
 
 
 def files_of(args: Namespace) -> list[str]:
     """The files that a command's SOURCE stands for."""
     ids = getattr(args, "ids", None)
-    found = expand(args.source, getattr(args, "format", None), Path(ids) if ids else None)
+    found = expand(args.source, getattr(args, "format", None), ids or None)
     return list(map(str, found))
+
+
+def ids_file(args: Namespace) -> Location | None:
+    return None if args.ids is None else as_paths([args.ids])[0]
 
 
 class Queries:
@@ -41,9 +46,9 @@ class Queries:
         given = flags.given(args, flags.QUERY_READING)
         if given.get("packed") and kind != "bits":
             raise InvalidInput(f"--packed is for Hamming rows, and this is {info['metric']}")
-        if kind == "bits" and info.get("packed"):
-            kind, given["packed"] = "vectors", False  # the library tells the two forms by width
-        self._bits = kind == "bits"
+        self._to_unpack = kind == "bits" and not info.get("packed")
+        if kind == "bits":
+            given |= {"packed": given.get("packed") or not self._to_unpack, "index_bits": self._dim}
         given["coordinates"] = tuple(info.get("coordinates", ()))
         reading = Reading(kind, shingle=info.get("shingle"), role="queries", **given)
         self._source = open_source(as_paths(args.queries), reading)
@@ -52,7 +57,9 @@ class Queries:
     def __iter__(self) -> Iterator[tuple[np.ndarray, Points]]:
         """Row numbers, and the queries in those rows."""
         for block in self._source.blocks(_BLOCK_BYTES):
-            yield block.positions, self._unpacked(block.points) if self._bits else block.points
+            if self._source.reading.kind == "bits":
+                check_dimension(self._source, self._dim)
+            yield block.positions, self._unpacked(block.points) if self._to_unpack else block.points
 
     @property
     def count(self) -> int:
@@ -61,8 +68,7 @@ class Queries:
 
     def _unpacked(self, packed: Any) -> np.ndarray:
         bits = np.unpackbits(packed, axis=1, count=self._source.dim)
-        padded = self._dim and self._source.width == -(-self._dim // 8)
-        return bits[:, : self._dim] if padded and not bits[:, self._dim :].any() else bits
+        return bits if bits[:, self._dim :].any() else bits[:, : self._dim]
 
 
 def no_ids(info: dict[str, Any]) -> np.ndarray:

@@ -12,6 +12,7 @@ from bigLSH.cli import console, process
 from bigLSH.cli.records import Records, Writer, length
 from bigLSH.cli.text_writers import Csv, JsonLines
 from bigLSH.errors import AlreadyExists, Error, InvalidInput, StorageError
+from bigLSH.inputs.locations import is_url
 
 _SUFFIXES = (".jsonl", ".csv", ".npz", ".parquet")
 _INPUT_ARGUMENTS = ("index", "file", "ids", "only", "exclude", "delete")
@@ -88,6 +89,8 @@ def hidden_name(folder: Path) -> Path:
 
 
 def refuse_inputs(name: str, inputs: Iterable[str]) -> None:
+    if is_url(name):
+        raise InvalidInput(f"{name} is a URL, and output goes to a local disk; give a local path")
     target = Path(name).expanduser().resolve()
     places = [path for path in (target, *target.parents) if path.exists()]
     for given in inputs:

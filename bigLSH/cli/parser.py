@@ -7,7 +7,7 @@ from bigLSH import __version__
 from bigLSH.cli import flags
 from bigLSH.cli.flags import Flag, declare
 
-_SOURCE = "a file, a folder or glob of shards, or - for standard input"
+_SOURCE = "a file, a folder or glob of shards, a URL of one, or - for standard input"
 _ID_FILE = "a .npy file, or text with one id a line"
 _K = {"k": Flag("K", "how many neighbours (default: 10)", flags.count)}
 _NEAR_C = {"c": Flag("C", "accept a row up to C times R away (default: the index's)", float)}

@@ -3,7 +3,7 @@
 import os
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from distributed import Client, Worker
@@ -13,9 +13,10 @@ from bigLSH.dask.cluster import Unreachable, call, call_all, spread
 from bigLSH.dask.pieces import count_rows, file_part
 from bigLSH.errors import InvalidInput, NotFound
 from bigLSH.inputs import Reading, Source
-from bigLSH.inputs.files import STDIN, explained
+from bigLSH.inputs.failures import explained
+from bigLSH.inputs.locations import STDIN, Location, Remote, absolute, location
 from bigLSH.inputs.parts import Part, empty_part
-from bigLSH.inputs.paths import expand
+from bigLSH.inputs.paths import expand, fingerprint
 
 _SAMPLE_BYTES = 1 << 14
 Look = tuple[int, int]  # a file's size, and a checksum of its two ends
@@ -34,8 +35,10 @@ def find_files(
     """Rows are counted, where no header tells them, if there are fewer files than `count_below`."""
     if STDIN in names:
         raise InvalidInput("workers cannot read standard input; save it to a file that they can")
-    names = [os.path.abspath(os.path.expanduser(name)) for name in names]
-    seen = call_all(client, _list, names, reading.format, ids_file)
+    names = list(map(absolute, names))
+    listings = call_all(client, _list, names, reading.format, ids_file)
+    seen = {worker: listed for worker, (listed, _) in listings.items()}
+    passed_over = sorted({path for _, passed in listings.values() for path in passed})
     paths: list[str] = []
     looks: dict[str, dict[str, Look]] = {}
     for place, name in enumerate(names):
@@ -57,32 +60,38 @@ def find_files(
     if lost := shares.keys() - replies.keys():
         raise Unreachable(f"{min(lost)} stopped while it read the files; run the build again")
     headers = {path: part for parts in replies.values() for path, part in parts.items()}
-    _refuse_disagreement([headers[path] for path in paths], reading)
+    _compare_and_report(paths, [headers[path] for path in paths], passed_over, reading)
     return [SourceFile(path, min(looks[path].values())[0], headers[path].rows) for path in paths]
 
 
 def readable(worker: Worker, paths: list[str]) -> set[str]:
-    return set(filter(os.path.exists, paths))
+    return {path for path in paths if location(path).exists()}
 
 
-def _refuse_disagreement(headers: list[Part], reading: Reading) -> None:
+def _compare_and_report(
+    paths: list[str], headers: list[Part], passed_over: list[str], reading: Reading
+) -> None:
     """A Source compares widths and columns. It is not told the rows, which may exceed one index."""
-    parts = [Part(p.name, p.chunks, None, p.width, p.dtype, None, p.columns) for p in headers]
+    parts = [replace(header, rows=None) for header in headers]
     if filled := [part for part, header in zip(parts, headers, strict=True) if header.rows != 0]:
-        Source(filled, reading)
+        Source(filled, reading, None, [str(location(p)) for p in paths], None, passed_over).report()
 
 
 def _list(
     worker: Worker, names: list[str], form: str | None, ids_file: Path | None
-) -> list[dict[str, Look]]:
+) -> tuple[list[dict[str, Look]], list[str]]:
     listed: list[dict[str, Look]] = [{} for _ in names]
+    passed_over: list[str] = []
     for found, name in zip(listed, names, strict=True):
         with suppress(NotFound):  # another worker may have it
-            found.update((str(path), _look(path)) for path in expand([name], form, ids_file))
-    return listed
+            paths = expand([name], form, ids_file, passed_over)
+            found.update((os.fspath(path), _look(path)) for path in paths)
+    return listed, passed_over
 
 
-def _look(path: Path) -> Look:
+def _look(path: Location) -> Look:
+    if isinstance(path, Remote):
+        return path.info.get("size") or 0, zlib.crc32(str(fingerprint([path])).encode())
     with explained(str(path)):
         if path.is_dir():
             return sum(file.stat().st_size for file in path.rglob("*") if file.is_file()), 0
@@ -98,7 +107,7 @@ def _look(path: Path) -> Look:
 def _headers(worker: Worker, paths: list[str], reading: Reading, count: bool) -> dict[str, Part]:
     headers = {}
     for path in paths:
-        part = file_part(Path(path), reading)
+        part = file_part(location(path), reading)
         rows, no_rows = count_rows(part) if count else part.rows, empty_part(path).chunks
-        headers[path] = Part(part.name, no_rows, rows, part.width, part.dtype, None, part.columns)
+        headers[path] = replace(part, chunks=no_rows, rows=rows, id_texts=None)
     return headers

@@ -12,9 +12,10 @@ from distributed import futures_of, worker_client
 
 from bigLSH.inputs import MAX_ROWS, Block, Reading, Source
 from bigLSH.inputs.arrays import Array, array_part, chunk_rows, sliced
-from bigLSH.inputs.files import explained
+from bigLSH.inputs.failures import explained
 from bigLSH.inputs.formats import is_zarr, open_file
 from bigLSH.inputs.given_ids import GivenIds
+from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.parts import Chunk, Part
 from bigLSH.inputs.paths import fingerprint
 
@@ -29,10 +30,10 @@ class FilePiece:
     span: range | None = None
 
     def parts(self, reading: Reading) -> list[Part]:
-        return [file_part(Path(file), reading, self.span) for file in self.files]
+        return [file_part(location(file), reading, self.span) for file in self.files]
 
     def stamp(self) -> str | None:
-        return fingerprint([Path(file) for file in self.files])
+        return fingerprint([location(file) for file in self.files])
 
     def content(self) -> str | None:
         return self.stamp()
@@ -89,7 +90,9 @@ class PieceSource(Source):
     def __init__(
         self, piece: Piece, parts: list[Part], reading: Reading, ids: GivenIds | None
     ) -> None:
-        super().__init__(parts, reading, ids, piece.files, piece.stamp())
+        super().__init__(
+            parts, reading, ids, [str(location(file)) for file in piece.files], piece.stamp()
+        )
         self._first_row = piece.span.start if piece.span else 0
 
     def _block(
@@ -99,7 +102,7 @@ class PieceSource(Source):
         return super()._block(name, in_whole, first, id_type, done)
 
 
-def file_part(path: Path, reading: Reading, span: range | None = None) -> Part:
+def file_part(path: Location, reading: Reading, span: range | None = None) -> Part:
     if (array := _zarr_matrix(path)) is not None:
         return _zarr_part(str(path), array, reading, span)
     part = open_file(path, reading)
@@ -117,8 +120,8 @@ def has_ids(part: Part) -> bool:
     return first is not None and first.ids is not None
 
 
-def _zarr_matrix(path: Path) -> Any:
-    if not is_zarr(path):
+def _zarr_matrix(path: Location) -> Any:
+    if not isinstance(path, Path) or not is_zarr(path):
         return None
     import zarr
 
@@ -155,6 +158,7 @@ def _cut(part: Part, span: range) -> Callable[[int, int], Iterator[Chunk]]:
                     None if chunk.ids is None else chunk.ids[low:high],
                     {at - low: fault for at, fault in chunk.faults.items() if low <= at < high},
                     None if chunk.lines is None else chunk.lines[low:high],
+                    unused_ids=chunk.unused_ids and chunk.unused_ids._replace(first=None),
                 )
 
     return chunks

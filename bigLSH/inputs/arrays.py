@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from bigLSH.errors import InvalidInput
+from bigLSH.inputs.bits import WORD_BITS, are_words
 from bigLSH.inputs.limits import check_size
+from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.numbers import stored_dtype
 from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
 from bigLSH.inputs.reading import Reading
 
 _ID_BYTES = 100
 _TEXTS_AT_ONCE = 1024
+_MEMBERS_AT_ONCE = 1 << 16
+_LARGE_CHUNK = 1 << 20
 _STRETCH = 4  # how far a slab may outgrow its size to decode fewer chunks twice
 
 
@@ -34,9 +38,42 @@ def sliced(array: Any) -> Array:
 
     def slabs(step: int, start: int) -> Iterator[np.ndarray]:
         for at in range(start, array.shape[0], step):
-            yield _dense(array[at : at + step])
+            yield _slab(array, slice(at, at + step))
 
     return Array(tuple(array.shape), np.dtype(array.dtype), slabs, chunk_rows(array))
+
+
+def _slab(array: Any, rows: slice) -> np.ndarray:
+    """zarr decodes ten chunks at once, so large ones that lie side by side are taken in turn."""
+    chunks = getattr(array, "chunks", None) if hasattr(array, "store_path") else None
+    if not chunks or len(chunks) != 2 or math.prod(chunks) * array.dtype.itemsize < _LARGE_CHUNK:
+        return _dense(array[rows])
+    starts = range(0, array.shape[1], chunks[1])
+    return np.hstack([array[rows, at : at + chunks[1]] for at in starts])
+
+
+def ragged(name: str, members: Array, sizes: Array) -> Array:
+    """Sets that lie end to end, as rows of objects."""
+    total = sum(int(slab.sum()) for slab in sizes.slabs(_MEMBERS_AT_ONCE, 0))
+    if (total,) != members.shape:
+        raise InvalidInput(
+            f"{name} has {members.shape[0]:,} members, but its sizes add up to {total:,}; "
+            "save it again"
+        )
+
+    def slabs(step: int, start: int) -> Iterator[np.ndarray]:
+        flat, held, row = members.slabs(_MEMBERS_AT_ONCE, 0), np.zeros(0, members.dtype), 0
+        for counts in sizes.slabs(step, 0):
+            sets = np.empty(len(counts), object)
+            for place, count in enumerate(counts.tolist()):
+                while len(held) < count:
+                    held = np.concatenate([held, next(flat)])
+                sets[place], held = held[:count], held[count:]
+            row += len(sets)
+            if row > start:
+                yield sets[max(0, len(sets) - (row - start)) :]
+
+    return Array(sizes.shape, np.dtype(object), slabs)
 
 
 def chunk_rows(array: Any) -> int:
@@ -56,7 +93,14 @@ def array_part(name: str, points: Array, reading: Reading, ids: Array | None = N
     shape, dtype = points.shape, points.dtype
     if shape == (0,):
         return empty_part(name)
-    if reading.kind == "sets" and dtype.kind in "OUT" and len(shape) in (1, 2):
+    if reading.text_shingle and dtype.kind in "UT" and len(shape) == 1:
+        raise HoldsText(name)
+    if len(shape) == 3 and shape[1] == 1:  # as a model returns each vector
+        return array_part(name, _reshaped(points, shape[2]), reading, ids)
+    if reading.packed and len(shape) == 1 and _is_a_hash_a_row(points, reading):
+        return array_part(name, _reshaped(points, 1), reading, ids)
+    holds_objects = reading.kind == "sets" or (reading.packed and len(shape) == 1)
+    if holds_objects and dtype.kind in "OUT" and len(shape) in (1, 2):
         _check_ids(name, ids, shape[0])
         return Part(name, lambda size, start: _objects(points, ids, size, start), shape[0])
     if len(shape) not in (1, 2):
@@ -80,6 +124,22 @@ def array_part(name: str, points: Array, reading: Reading, ids: Array | None = N
             start += len(values)
 
     return Part(name, chunks, rows, width, dtype)
+
+
+def _reshaped(points: Array, width: int) -> Array:
+    def slabs(step: int, start: int) -> Iterator[np.ndarray]:
+        return (slab.reshape(len(slab), width) for slab in points.slabs(step, start))
+
+    return replace(points, shape=(points.shape[0], width), slabs=slabs)
+
+
+def _is_a_hash_a_row(flat: Array, reading: Reading) -> bool:
+    """Rather than the bytes, or the words, of one row."""
+    if flat.dtype.kind not in "iu" or flat.dtype.itemsize < 8:
+        return False
+    if reading.index_bits not in (None, WORD_BITS):
+        return False
+    return flat.dtype.kind == "u" or are_words(next(flat.slabs(_TEXTS_AT_ONCE, 0), np.zeros(0)))
 
 
 def _step(step: int, chunk_rows: int) -> int:

@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from bigLSH.errors import InvalidInput
+from bigLSH.inputs.parts import UnusedIds
 from bigLSH.sets import Points, Sets
 
 _BLOCK_BYTES = 1000  # the Python objects around a block, however few its rows
@@ -19,21 +21,27 @@ class Block:
     ids: np.ndarray | None  # int64, or objects that are all str
     positions: np.ndarray  # input row numbers across the whole source
     locate: Callable[[int], str]  # a place in the block -> "file.csv, row 17"
+    typed: bool = True  # decimal text and Python's floats are not
+    unused_ids: UnusedIds | None = None  # `first` is what input row 0 would have
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def automatic_ids(self, first_id: int) -> np.ndarray:
+        """Refused where the rows seem to have other ids of their own."""
+        if self.unused_ids and self.unused_ids.first != first_id:
+            raise InvalidInput(self.unused_ids.question)
         return first_id + self.positions
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
         places: Any = range(len(self))[rows] if isinstance(rows, slice) else rows
         locate = self.locate
-        return Block(
-            self.points[rows],
-            None if self.ids is None else self.ids[rows],
-            self.positions[rows],
-            lambda place: locate(int(places[place])),
+        return replace(
+            self,
+            points=self.points[rows],
+            ids=None if self.ids is None else self.ids[rows],
+            positions=self.positions[rows],
+            locate=lambda place: locate(int(places[place])),
         )
 
 
@@ -53,7 +61,7 @@ def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
     for whole in blocks:
         for block in _cut(whole, max_bytes):
             size = block.points.nbytes + block.positions.nbytes + _BLOCK_BYTES
-            if waiting and held + size > max_bytes:
+            if waiting and (held + size > max_bytes or not _alike(waiting[0], block)):
                 yield _drain(waiting)
                 held = 0
             waiting.append(block)
@@ -63,6 +71,10 @@ def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
                 held = 0
     if waiting:
         yield _drain(waiting)
+
+
+def _alike(one: Block, other: Block) -> bool:
+    return (one.typed, one.unused_ids) == (other.typed, other.unused_ids)
 
 
 def _cut(block: Block, max_bytes: int) -> Iterator[Block]:
@@ -93,11 +105,12 @@ def _drain(blocks: list[Block]) -> Block:
         return locators[which](place - starts[which])
 
     ids = [block.ids for block in blocks if block.ids is not None]
-    joined = Block(
-        join_points([block.points for block in blocks]),
-        np.concatenate(ids) if ids else None,
-        np.concatenate([block.positions for block in blocks]),
-        locate,
+    joined = replace(
+        blocks[0],
+        points=join_points([block.points for block in blocks]),
+        ids=np.concatenate(ids) if ids else None,
+        positions=np.concatenate([block.positions for block in blocks]),
+        locate=locate,
     )
     blocks.clear()
     return joined

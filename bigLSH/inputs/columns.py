@@ -1,183 +1,214 @@
-"""Which columns of a table are the points and the ids. Inferred only if one reading is possible."""
+"""What each column of a table holds, judged by its first cells; and finding one by name."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
+from uuid import UUID
+
+import numpy as np
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.members import NEEDS_SHINGLE
-from bigLSH.inputs.parts import shown
-from bigLSH.inputs.reading import NO_IDS, Reading, flag
+from bigLSH.inputs import cells
+from bigLSH.inputs.numbers import usual_width
+from bigLSH.inputs.parts import listed, shown
+from bigLSH.inputs.reading import flag
 
-Kind = Literal["list", "tokens", "integer", "number", "text", "other"]  # tokens: lists of strings
+# list: of numbers, however written. tokens: a list of strings. nested: fields or lists within it.
+# binary: bytes, raw or in base64. other: what cannot be a point, such as a date.
+# empty: no cell was seen, so it may hold anything.
+Kind = Literal["list", "tokens", "nested", "binary", "text", "number", "integer", "other", "empty"]
+NUMERIC = ("integer", "number")
 
-_FRAME_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
-_ID_LIKE = re.compile(r"(?i:(.*[_ .-])?(ids?|idx|index|key|row|no|pk|uid))|.*[a-z](Id|ID)")
-_LABEL_LIKE = re.compile(r"(?i)labels?|class|target|category|cluster")
+UNNAMED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+_BASE64 = re.compile(r"(?=.*[+/=])[A-Za-z0-9+/]{100,}={0,2}")
+_MOST_FIELDS, _MOST_DEPTH = 100, 8
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
+    place: int
     kind: Kind
-    counts_rows: bool = False  # its values run 0, 1, 2, ... beside columns of fractions
+    sample: Sequence[Any] = field(default=(), compare=False)  # its first cells, less missing ones
+    is_index: bool = False  # of a data frame
+    path: tuple[str, ...] = ()  # the way to a nested field, within the cell at `place`
+
+    @classmethod
+    def of(cls, name: str, place: int, sample: Sequence[Any], **known: Any) -> "Column":
+        present = [cell for cell in sample if cell is not None]
+        known["is_index"] = known.get("is_index") or bool(UNNAMED_INDEX.fullmatch(name))
+        return cls(name, place, known.pop("kind", None) or kind_of(present), present, **known)
+
+    @property
+    def title(self) -> str:
+        """A name by which it is found."""
+        return "index" if self.name in ("", "__index_level_0__") else self.name
+
+    @property
+    def width(self) -> int | None:
+        """Of its vectors."""
+        return usual_width(cells.as_vector(cell)[0] for cell in self.sample)
+
+    @property
+    def length(self) -> float:
+        """Of its cells as text."""
+        return sum(len(str(cell)) for cell in self.sample) / max(1, len(self.sample))
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind not in NUMERIC and any(isinstance(cell, str) for cell in self.sample)
+
+    def integers(self) -> list[int]:
+        """Its cells, if all are whole numbers or the text of them."""
+        texts = [str(cell).strip() for cell in self.sample]
+        whole = all(re.fullmatch(r"[+-]?[0-9]{1,20}", text) for text in texts)
+        return list(map(int, texts)) if whole else []
+
+    def distinct_share(self) -> float:
+        return len(set(map(str, self.sample))) / max(1, len(self.sample))
+
+    def child(self, key: str) -> "Column":
+        sample = [dig(cell, (key,)) for cell in self.sample]
+        return Column.of(f"{self.name}.{key}", self.place, sample, path=(*self.path, key))
+
+    def leaves(self) -> Iterator["Column"]:
+        """The fields within it, through lists only where they have one item."""
+        if self.kind != "nested" or len(self.path) >= _MOST_DEPTH:
+            return
+        keys: dict[str, None] = {}
+        for cell in self.sample:
+            cell = cells.decoded(cell) if isinstance(cell, str) else cell
+            if isinstance(cell, Mapping):
+                keys |= dict.fromkeys(map(str, cell))
+            elif cells.is_sequence(cell) and len(cell):
+                if len(cell) > 1:
+                    return
+                keys["0"] = None
+        for child in map(self.child, keys if len(keys) <= _MOST_FIELDS else ()):
+            yield from child.leaves() if child.kind == "nested" else [child]
 
 
-@dataclass(frozen=True)
-class Choice:
-    points: list[int]  # places of the columns
-    id: int | None
-    spread: bool  # a number in each column, rather than a whole point in one
-    names: list[str]  # of the columns of points
+def dig(cell: Any, path: Sequence[str]) -> Any:
+    """The field at `path`, or None."""
+    for key in path:
+        cell = cells.decoded(cell) if isinstance(cell, str) else cell
+        if isinstance(cell, Mapping):
+            cell = cell.get(key)
+        elif cells.is_sequence(cell) and key.isdecimal() and int(key) < len(cell):
+            cell = cell[int(key)]
+        else:
+            return None
+    return cell
 
 
-def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Choice:
-    named = reading.id_column not in (None, NO_IDS)
-    if named:
-        id_place: int | None = _find(columns, str(reading.id_column), "id_column", name)
-    else:
-        id_place = next((i for i, c in enumerate(columns) if _plain(c.name) in ("id", "_id")), None)
-    if reading.column is not None:
-        points = _select(columns, reading.column, name)
-        if len(points) > 1 and id_place in points:
-            points.remove(id_place)
-    else:
-        points = _infer_points(columns, id_place, reading, name)
-    spread = _check_kinds([columns[place] for place in points], reading, name)
-    if reading.id_column == NO_IDS or (not named and id_place in points):
-        id_place = None
-    elif id_place is None:
-        id_place = _infer_id(columns, points, spread, reading, name)
-    order = order_by_name([columns[place].name for place in points], reading.coordinates)
-    points = [points[place] for place in order]
-    return Choice(points, id_place, spread, [columns[place].name for place in points])
+def kind_of(sample: Sequence[Any]) -> Kind:
+    """By the most cells, since a few bad ones must not change what a column is taken for."""
+    counts = Counter(kind for cell in sample if (kind := _cell_kind(cell)))
+    if "number" in counts:
+        counts["number"] += counts.pop("integer", 0)
+    if "tokens" in counts:  # some words are numbers
+        mostly_words = counts["tokens"] > counts["list"]
+        counts["tokens" if mostly_words else "list"] += counts.pop(
+            "list" if mostly_words else "tokens", 0
+        )
+    return counts.most_common(1)[0][0] if counts else "empty"
 
 
-def order_by_name(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """The place in `names` of each wanted name, if they are the same names; else as they stand."""
-    for spelling in (str, _plain):
-        places = {spelling(name): place for place, name in enumerate(names)}
-        if len(places) == len(names) == len(wanted) and set(places) == set(map(spelling, wanted)):
-            return [places[spelling(name)] for name in wanted]
-    return list(range(len(names)))
+def _cell_kind(cell: Any) -> Kind | None:
+    if isinstance(cell, str):
+        return _text_kind(cell) if cell.strip() else None
+    if isinstance(cell, bool | np.bool_ | float | np.floating) or hasattr(cell, "quantize"):
+        return "number"
+    if isinstance(cell, int | np.integer):
+        return "integer"
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return "binary"
+    if cells.is_spark_vector(cell) or hasattr(cell, "toArray"):
+        return "list"
+    if isinstance(cell, Mapping):
+        return "nested"
+    if isinstance(cell, Set) or cells.is_sequence(cell):
+        return _list_kind(cell) if len(cell) else None
+    return "text" if isinstance(cell, UUID) else "other"
 
 
-def _plain(name: str) -> str:
+def _text_kind(cell: str) -> Kind:
+    if cells.is_list(cell):
+        return "nested" if re.search(r"[\]}][\s,]*[\[{]|:", cell[:10_000]) else "list"
+    if not cells.is_bracketed(cell):
+        return "binary" if _BASE64.fullmatch(cell) else "text"
+    if cells.is_spark_vector(cells.decoded(cell)):
+        return "list"
+    if re.match(r"""\s*(\[\s*)?\{\s*("[^"]*"|'[^']*')\s*:""", cell):
+        return "nested"
+    return "tokens" if re.match(r"""\s*[\[{(]\s*['"]""", cell) else "text"
+
+
+def _list_kind(items: Any) -> Kind:
+    first = next((item for item in items if item is not None), 0.0)
+    if isinstance(first, str):
+        return "list" if all(cells.is_number(str(item)) for item in items) else "tokens"
+    if isinstance(first, Mapping):
+        return "nested"
+    if cells.is_sequence(first):
+        return "list" if len(items) == 1 and _cell_kind(first) == "list" else "nested"
+    return "list" if _cell_kind(first) in NUMERIC else "other"
+
+
+def plain(name: str) -> str:
     return name.strip().lower()
 
 
-def listed(names: Sequence[str]) -> str:
-    shortened = names if len(names) <= 8 else [*names[:5], "...", names[-1]]
-    return ", ".join(name if name == "..." else shown(name) for name in shortened)
+def names_of(columns: Sequence[Column]) -> str:
+    return listed([column.title for column in columns])
 
 
-def _matches(columns: Sequence[Column], wanted: str) -> list[int]:
-    exact = [place for place, column in enumerate(columns) if column.name == wanted]
-    return exact or [i for i, column in enumerate(columns) if _plain(column.name) == _plain(wanted)]
+def matches(columns: Sequence[Column], wanted: str) -> list[Column]:
+    """By exact name; else case aside; else by a dotted path."""
+    found = [column for column in columns if column.name == wanted]
+    found = found or [column for column in columns if plain(column.name) == plain(wanted)]
+    if found or "." not in wanted:
+        return found or [c for c in columns if c.is_index and wanted == "index"][:1]
+    for column in columns:
+        if wanted.startswith(f"{column.name}."):
+            for key in wanted[len(column.name) + 1 :].split("."):
+                column = column.child(key)
+            found += [column] if column.sample else []
+    return found
 
 
-def _find(columns: Sequence[Column], wanted: str, option: str, name: str) -> int:
-    found = _matches(columns, wanted)
+def find(columns: Sequence[Column], wanted: str, option: str, name: str) -> Column:
+    found = matches(columns, wanted)
     if len(found) != 1:
+        known = [leaf for column in columns for leaf in list(column.leaves()) or [column]]
         raise InvalidInput(
             f"{name} has {'several columns' if found else 'no column'} named {shown(wanted)}; "
-            f"give {flag(option)} one of {listed([column.name for column in columns])}"
+            f"give {flag(option)} one of {names_of(known)}"
         )
     return found[0]
 
 
-def _select(columns: Sequence[Column], wanted: str, name: str) -> list[int]:
-    places: list[int] = []
-    for term in [wanted] if _matches(columns, wanted) else wanted.split(","):
-        globbed = [i for i, column in enumerate(columns) if fnmatchcase(column.name, term)]
-        if ":" in term and not _matches(columns, term):
-            ends = sorted(_find(columns, end, "column", name) for end in term.split(":", 1))
-            places += range(ends[0], ends[1] + 1)
+def select(columns: Sequence[Column], wanted: str, name: str) -> list[Column]:
+    """The columns of `a,b,c`, `first:last` or `x*`."""
+    chosen: list[Column] = []
+    for term in [wanted] if matches(columns, wanted) else wanted.split(","):
+        if ":" in term and not matches(columns, term):
+            ends = sorted(find(columns, end, "column", name).place for end in term.split(":", 1))
+            chosen += columns[ends[0] : ends[1] + 1]
+        elif "*" in term and (globbed := [c for c in columns if fnmatchcase(c.name, term)]):
+            chosen += [c for c in globbed if not c.is_index] or globbed
         else:
-            places += globbed if "*" in term and globbed else [_find(columns, term, "column", name)]
-    return places
+            chosen.append(find(columns, term, "column", name))
+    return chosen
 
 
-def _infer_points(
-    columns: Sequence[Column], id_place: int | None, reading: Reading, name: str
-) -> list[int]:
-    def of_kind(*kinds: str) -> list[int]:
-        return [
-            place
-            for place, column in enumerate(columns)
-            if column.kind in kinds and place != id_place
-            if not _FRAME_INDEX.fullmatch(column.name)
-        ]
-
-    if reading.kind != "sets":
-        wanted, found = "numbers", of_kind("list")
-        if not found and (spread := of_kind("integer", "number")):
-            _check_all_coordinates(columns, spread, id_place, name)
-            return spread
-    elif reading.shingle is None:
-        wanted, found = "lists", of_kind("list", "tokens")
-        if not found and of_kind("text"):
-            raise InvalidInput(f"{name}: {NEEDS_SHINGLE}")
-    else:
-        wanted, found = "text", _matches(columns, "text") or of_kind("text")
-    if len(found) == 1:
-        return found
-    names = listed([columns[place].name for place in found or range(len(columns))])
-    raise InvalidInput(
-        f"{name} has {'several columns' if found else 'no column'} of {wanted} ({names}); "
-        f"say which holds the points with {flag('column')}"
-    )
-
-
-def _check_all_coordinates(
-    columns: Sequence[Column], spread: list[int], id_place: int | None, name: str
-) -> None:
-    """An id or a label taken for a coordinate, or a coordinate left out, would go unnoticed."""
-    for place in range(spread[0], spread[-1] + 1):
-        column = columns[place]
-        if place == id_place or _FRAME_INDEX.fullmatch(column.name):
-            continue
-        if column.kind not in ("integer", "number"):
-            doubt = "is not numeric, but lies between columns that are"
-        elif (column.counts_rows and id_place is None) or (
-            (column.kind == "integer" and _ID_LIKE.fullmatch(column.name.strip()))
-            or _LABEL_LIKE.fullmatch(column.name.strip())
-        ):
-            doubt = "could be a coordinate, an id or a label"
-        else:
-            continue
-        raise InvalidInput(
-            f"{name}: column {shown(column.name)} {doubt}; give {flag('id_column')} if it holds "
-            f"ids, or name the coordinates with {flag('column')}, like first:last"
-        )
-
-
-def _infer_id(
-    columns: Sequence[Column], points: list[int], spread: bool, reading: Reading, name: str
-) -> int | None:
-    """The only text column beside bare coordinates, or a frame's index if it is text."""
-    taken = set(points)
-    texts = [i for i, column in enumerate(columns) if column.kind == "text" and i not in taken]
-    for place in texts:
-        if _FRAME_INDEX.fullmatch(columns[place].name):
-            return place
-    if not spread or reading.column is not None or not texts or reading.role == "queries":
-        return None
-    if len(texts) > 1 or _LABEL_LIKE.fullmatch(columns[texts[0]].name):
-        raise InvalidInput(
-            f"{name}: the ids could be in {listed([columns[place].name for place in texts])}; "
-            f"give {flag('id_column')} a name, or none for row numbers"
-        )
-    return texts[0]
-
-
-def _check_kinds(chosen: list[Column], reading: Reading, name: str) -> bool:
-    if reading.kind == "sets" and len(chosen) > 1:
-        raise InvalidInput(f"{name}: sets come from one column; name it with {flag('column')}")
-    if reading.kind == "sets" and reading.shingle is None and chosen[0].kind == "text":
-        raise InvalidInput(f"{name}: {NEEDS_SHINGLE}")
-    if len(chosen) > 1 and any(column.kind in ("list", "tokens") for column in chosen):
-        raise InvalidInput(f"{name}: {flag('column')} takes one list column, or columns of numbers")
-    return reading.kind != "sets" and (len(chosen) > 1 or chosen[0].kind in ("integer", "number"))
+def order_by_name(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The place in `names` of each wanted name, if they are the same names; else as they stand."""
+    for spelling in (str, plain):
+        places = {spelling(name): place for place, name in enumerate(names)}
+        if len(places) == len(names) == len(wanted) and set(places) == set(map(spelling, wanted)):
+            return [places[spelling(name)] for name in wanted]
+    return list(range(len(names)))

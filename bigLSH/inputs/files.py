@@ -1,56 +1,89 @@
-"""Bytes and lines from a file, a gzipped file or a pipe, each of which can be previewed."""
+"""Bytes and lines from a file, a URL or a pipe, compressed or not. Each can be previewed."""
 
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from bigLSH.errors import Error, InvalidInput, MissingExtra, NotFound
+from bigLSH.errors import InvalidInput
 from bigLSH.inputs.limits import MAX_LINE
+from bigLSH.inputs.locations import STDIN, Location, Remote
+from bigLSH.inputs.pipes import Copy, Pipe
 from bigLSH.inputs.reading import flag
 
-STDIN = "-"
-_BUFFER = 1 << 16
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_CODECS = {  # the module whose `open` reads it, by its first bytes
+    rb"\x1f\x8b\x08": "gzip",
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
+    rb"\xfd7zXZ\0": "lzma",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _ZSTD,
+}
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
+_SMALL_READ, _LARGE_REQUEST = 1 << 16, 4 << 20
 
 
+@dataclass(frozen=True)
 class File:
     """`size` is known only for a plain file, which is also the only kind that seeks cheaply."""
 
-    def __init__(
-        self,
-        name: str,
-        opener: Callable[[bool], Any],
-        size: int | None = None,
-        path: Path | None = None,
-        one_pass: bool = False,
-    ) -> None:
-        self.name, self.size, self.path, self.one_pass = name, size, path, one_pass
-        self._opener, self._gzipped = opener, False
+    name: str
+    opener: Callable[[bool], Any]  # given whether it is for a preview
+    size: int | None = None
+    path: Location | None = None  # None for a pipe, and for its copy
+    one_pass: bool = False
+    codec: str | None = None
 
     @classmethod
-    def at(cls, path: Path, may_be_gzipped: bool = True) -> "File":
-        if str(path) == STDIN:
-            file = cls("standard input", _Pipe(sys.stdin.buffer).open, one_pass=True)
+    def at(
+        cls, path: Location, may_be_compressed: bool = True, copy_pipe_to: Path | None = None
+    ) -> "File":
+        if isinstance(path, Remote):
+            # Not every web server can send a part of a file.
+            whole = cls(str(path), lambda preview: path.open(0), path=path)
+            file = whole if path.is_web else _in_ranges(path, _LARGE_REQUEST)
+        elif str(path) == STDIN:
+            file = cls("standard input", Pipe(sys.stdin.buffer).open, one_pass=True)
         elif path.is_file():
             file = cls(str(path), lambda preview: path.open("rb"), path.stat().st_size, path)
         else:
-            file = cls(str(path), _Pipe(path.open("rb"), owned=True).open, one_pass=True)
-        if may_be_gzipped and file.head(3) == b"\x1f\x8b\x08":
-            file.size, file._gzipped = None, True
-        return file
+            file = cls(str(path), Pipe(path.open("rb"), owned=True).open, one_pass=True)
+        if file.one_pass and copy_pipe_to:
+            file = file._copied(copy_pipe_to)
+        head = file.head(10) if may_be_compressed else b""
+        codec = next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)
+        return replace(file, size=None, codec=codec) if codec else file
+
+    @property
+    def local(self) -> str | None:
+        """The path, for a library that reads best by itself."""
+        return str(self.path) if isinstance(self.path, Path) else None
+
+    def seekable(self, form: str) -> "File":
+        """For a format that is not read from start to end."""
+        if self.codec:
+            raise InvalidInput(f"{self.name}: {form} cannot be read compressed; unpack it")
+        if isinstance(self.path, Remote):
+            return _in_ranges(self.path, _SMALL_READ)
+        return self._copied() if self.one_pass else self
+
+    def _copied(self, path: Path | None = None) -> "File":
+        with self.opener(False) as stream:
+            copy = Copy(stream, path)
+        return File(self.name, copy.open, copy.size)
 
     @contextmanager
     def open(self, preview: bool = False) -> Iterator[Any]:
         """A stream from the first byte. A preview leaves a pipe to be read again."""
         with ExitStack() as stack:
-            stream = stack.enter_context(self._opener(preview))
-            if self._gzipped:
-                import gzip
-
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            stream = stack.enter_context(self.opener(preview))
+            if self.codec:
+                stream = stack.enter_context(import_module(self.codec).open(stream))
             yield stream
 
     def head(self, count: int) -> bytes:
@@ -59,31 +92,45 @@ class File:
 
     def lines(self, encoding: str | None, preview: bool = False) -> Iterator[str]:
         """Lines with their endings."""
+        return chain.from_iterable(self.line_batches(encoding, _SMALL_READ // 2, preview))
+
+    def line_batches(
+        self, encoding: str | None, characters: int, preview: bool = False
+    ) -> Iterator[list[str]]:
+        """Whole lines, about `characters` at a time."""
         with (
             self.open(preview) as stream,
-            io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline="") as text,
+            io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline="") as decoded,
         ):
-            number = 0
-            while line := text.readline(MAX_LINE + 3):
-                number += 1
-                if len(line) > MAX_LINE and len(line.rstrip("\r\n")) > MAX_LINE:
+            done = 0
+            while start := decoded.read(characters):
+                lines = io.StringIO(start, newline="").readlines()
+                if not start.endswith("\n"):
+                    rest = decoded.readline(MAX_LINE + 3)
+                    if start.endswith("\r") and rest not in ("\n", ""):
+                        lines.append("")
+                    lines[-1] += rest
+                if len(lines[-1]) > MAX_LINE and len(lines[-1].rstrip("\r\n")) > MAX_LINE:
                     raise InvalidInput(
-                        f"{self.name}, line {number}: longer than the limit of {MAX_LINE:,} "
-                        "characters; put one point on each line"
+                        f"{self.name}, line {done + len(lines)}: longer than the limit of "
+                        f"{MAX_LINE:,} characters; put one point on each line"
                     )
-                if not line.isascii():
-                    line = line.removeprefix("\ufeff")  # on any line: files get concatenated
-                    self._check_decoded(line, number, encoding)
-                if number == 1 and "\0" in line:
-                    raise self._not_text(number, encoding)
-                if line:
-                    yield line
+                if not done and "\0" in lines[0]:
+                    raise self._not_text(1, encoding)
+                if not (start.isascii() and lines[-1].isascii()):
+                    lines = self._checked(lines, done, encoding)
+                done += len(lines)
+                if lines:
+                    yield lines
 
-    def _check_decoded(self, line: str, number: int, encoding: str | None) -> None:
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise self._not_text(number, encoding) from None
+    def _checked(self, lines: list[str], done: int, encoding: str | None) -> list[str]:
+        for number, line in enumerate(lines, done + 1):
+            try:
+                line.encode()
+            except UnicodeEncodeError:
+                raise self._not_text(number, encoding) from None
+        # A byte-order mark may be on any line: files get concatenated.
+        return [bare for line in lines if (bare := line.removeprefix("\ufeff"))]
 
     def _not_text(self, number: int, encoding: str | None) -> InvalidInput:
         return InvalidInput(
@@ -92,62 +139,8 @@ class File:
         )
 
 
-class _Pipe:
-    """Keeps what previews have read, to replay it."""
+def _in_ranges(path: Remote, request_bytes: int) -> File:
+    def opener(preview: bool) -> Any:
+        return path.open(_SMALL_READ if preview else request_bytes)
 
-    def __init__(self, stream: Any, owned: bool = False) -> None:
-        self.stream, self.owned, self.seen, self.spent = stream, owned, bytearray(), False
-
-    def open(self, preview: bool) -> io.BufferedReader:
-        if self.spent:
-            raise InvalidInput("a pipe can be read only once; save its data to a file")
-        self.spent = not preview
-        return io.BufferedReader(_Replay(self, preview), _BUFFER)
-
-    def __del__(self) -> None:
-        if self.owned:
-            self.stream.close()
-
-
-class _Replay(io.RawIOBase):
-    def __init__(self, pipe: _Pipe, keep: bool) -> None:
-        self._pipe, self._keep, self._at = pipe, keep, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._pipe.seen[self._at : self._at + len(buffer)]
-        if not data:
-            data = self._pipe.stream.read(min(len(buffer), _BUFFER))
-            if self._keep:
-                self._pipe.seen += data
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
-
-
-@contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Name the file in whatever a format's library raises; they share no base class."""
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except FileNotFoundError as error:
-        raise NotFound(f"{name}: no such file") from error
-    except Exception as error:
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InvalidInput(
-            f"{name} cannot be read ({cause}); check that it is whole, and its --format"
-        ) from error
-
-
-def require(module: str, extra: str, name: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        package = module.split(".")[0]
-        raise MissingExtra(
-            f"reading {name} needs the {extra} extra; run: pip install {package}"
-        ) from error
+    return File(str(path), opener, path.info.get("size"), path)

@@ -5,16 +5,17 @@ import os
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
-from bigLSH.inputs.files import File, explained
+from bigLSH.inputs.failures import explained
+from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import format_of
 from bigLSH.inputs.formats.binary import npy_array
 from bigLSH.inputs.ids import as_ids, is_canonical_integer
+from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.reading import Reading
 
 _STEP = 16_384
@@ -26,7 +27,7 @@ class GivenIds:
     count: int
     batches: Callable[[], Iterator[Any]]
     id_type: str | None = None  # how untyped text is to be read
-    path: Path | None = None
+    path: Location | None = None
 
     def mismatch(self, rows: int | str) -> InvalidInput:
         return InvalidInput(
@@ -63,7 +64,7 @@ def open_ids(ids: Any, reading: Reading, rows: int | None) -> GivenIds:
         isinstance(ids, str) and (rows != 1 or os.path.isfile(ids))
     ):
         with explained(str(ids)):
-            return _from_file(File.at(Path(ids).expanduser()), reading)
+            return _from_file(File.at(location(ids)), reading)
     if isinstance(ids, Set) and not hasattr(ids, "mapping") and len(ids) > 1:
         raise WrongType("ids is a set, which has no order to match the rows; give a list")
     if isinstance(ids, range):

@@ -1,16 +1,21 @@
 """Ids are int64 or strings, and are never rounded, trimmed or guessed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.limits import MAX_ID_BYTES, MAX_ROWS
-from bigLSH.inputs.parts import Faults, shown
+from bigLSH.inputs.parts import Chunk, Faults, Part, UnusedIds, shown
+from bigLSH.inputs.reading import flag
 
 _CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
+SURE_INTEGER = r"(?:[1-9][0-9]{0,17}+(?![0-9])|0|-?[1-8][0-9]{0,18}+)"  # canonical, and fits
+_SURE_INTEGERS = re.compile(rf"(?:{SURE_INTEGER}\n)*+")
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -21,7 +26,9 @@ def as_ids(ids: Any) -> np.ndarray:
     if isinstance(ids, range) and ids and ids[0] in _INT64 and ids[-1] in _INT64:
         steps = np.arange(len(ids), dtype=np.uint64) * np.uint64(ids.step % 2**64)
         return steps.view(np.int64) + ids[0]
-    if hasattr(ids, "__array__"):
+    if hasattr(ids, "to_pylist"):  # NumPy would make bytes of Arrow's UUIDs
+        ids = ids.to_pylist()
+    elif hasattr(ids, "__array__"):
         ids = np.atleast_1d(np.asarray(ids))
         if ids.ndim > 1:
             raise InvalidInput(f"ids must be a flat list, not an array of shape {ids.shape}")
@@ -41,6 +48,43 @@ def is_canonical_integer(text: str) -> bool:
     return bool(_CANONICAL.fullmatch(text)) and int(text) in _INT64
 
 
+def canonical_integers(texts: list[str]) -> np.ndarray | None:
+    """The texts as int64, if `is_canonical_integer` holds for all."""
+    joined = "\n".join([*texts, ""])
+    if joined.count("\n") == len(texts) and _SURE_INTEGERS.fullmatch(joined):
+        return np.fromstring(joined, np.int64, len(texts), sep="\n")
+    return (
+        np.array(list(map(int, texts)), np.int64) if all(map(is_canonical_integer, texts)) else None
+    )
+
+
+def doubting(part: Part, column: str | None) -> Part:
+    """With a `column`, the part's ids are from it, and serve only to see that none is lost."""
+
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        for chunk in part.chunks(max_bytes, start):
+            yield replace(chunk, ids=None, unused_ids=_unused_ids(part.name, str(column), chunk))
+
+    return part if column is None else replace(part, chunks=chunks)
+
+
+def _unused_ids(name: str, column: str, chunk: Chunk) -> UnusedIds | None:
+    """None if they number the chunk's rows."""
+    labels = chunk.ids.tolist() if isinstance(chunk.ids, np.ndarray) else chunk.ids or []
+    texts = [label.strip() if isinstance(label, str) else str(label) for label in labels]
+    if texts == list(map(str, range(chunk.first, chunk.first + len(texts)))):
+        return None
+    sound = ((place, text) for place, text in enumerate(texts) if place not in chunk.faults)
+    firsts = {int(text) - place if is_canonical_integer(text) else None for place, text in sound}
+    if firsts <= {chunk.first}:
+        return None
+    return UnusedIds(
+        firsts.pop() if len(firsts) == 1 else None,
+        f"{name}: {shown(column)} may hold the ids, and differs from the row numbers; "
+        f"give {flag('id_column')} that name to use it, or none to number the rows",
+    )
+
+
 def checked_ids(ids: np.ndarray | list, id_type: str | None, faults: Faults) -> np.ndarray:
     """Ids as they are stored, converted to `id_type` if it is given."""
     if isinstance(ids, np.ndarray):
@@ -55,6 +99,8 @@ def checked_ids(ids: np.ndarray | list, id_type: str | None, faults: Faults) -> 
     types = set(map(type, items))
     if id_type != "str" and types <= {int} and all(map(_INT64.__contains__, items)):
         return np.array(items, np.int64)
+    if id_type != "int" and types == {str} and _are_plain_strings(items):
+        return np.array(items, object)
     for place, item in enumerate(items):
         items[place], fault = _checked_id(item, id_type)
         if fault:
@@ -66,6 +112,10 @@ def checked_ids(ids: np.ndarray | list, id_type: str | None, faults: Faults) -> 
     if str in types:
         return np.array(items, object)
     return np.array([item or 0 for item in items], np.int64)
+
+
+def _are_plain_strings(items: list[str]) -> bool:
+    return all(items) and max(map(len, items)) <= MAX_ID_BYTES and "".join(items).isascii()
 
 
 def mixed_ids(where: str) -> str:
@@ -81,6 +131,8 @@ def _checked_id(item: Any, id_type: str | None) -> tuple[int | str | None, str |
         if int(item) in _INT64:
             return int(item), None
         return None, f"the id {shown(item)} does not fit int64 (use strings, or --id-type str)"
+    if isinstance(item, UUID):
+        item = str(item)
     if not isinstance(item, str):
         return None, f"the id {shown(item)} is a {type(item).__name__}, not an integer or a string"
     if id_type == "int":

@@ -9,15 +9,22 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.blocks import join_points
+from bigLSH.inputs.cells import is_sequence
 from bigLSH.inputs.hashing import hash_shingles, hash_strings
 from bigLSH.inputs.limits import MAX_LINE
-from bigLSH.inputs.numbers import is_sequence
 from bigLSH.inputs.parts import Faults, batched, shown
 from bigLSH.inputs.reading import flag, parse_shingle
 from bigLSH.sets import Sets
 
-NEEDS_SHINGLE = f"text becomes a set only with {flag('shingle')}, such as 5 or words:1"
 _BATCH_BYTES = 1_000_000  # stays in cache
+
+
+class HoldsText(WrongType):
+    """The points are texts, and no shingle was given."""
+
+    def __str__(self) -> str:
+        remedy = f"text becomes a set only with {flag('shingle')}, such as 5 or words:1"
+        return f"{self.args[0]}: {remedy}"
 
 
 def as_sets(values: Any, shingle: int | str | None, faults: Faults, name: str) -> Sets:
@@ -88,7 +95,7 @@ def _from_matrix(matrix: np.ndarray, name: str) -> Sets:
 def _from_collections(rows: list, faults: Faults, name: str) -> Sets:
     rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
     if any(isinstance(row, str) for row in rows) and not any(map(is_collection, rows)):
-        raise WrongType(f"{name}: {NEEDS_SHINGLE}")
+        raise HoldsText(name)
     for place, row in enumerate(rows):
         if not is_collection(row):
             faults.setdefault(place, f"{shown(row)} is not a set or a list")

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.blocks import Block
+from bigLSH.inputs.cells import as_vector, is_sequence, parse_vectors
 from bigLSH.inputs.limits import MAX_MAGNITUDE
 from bigLSH.inputs.parts import Faults, shown
 from bigLSH.inputs.reading import STORED_DTYPES
@@ -26,21 +27,38 @@ def stored_dtype(dtype: np.dtype, name: str) -> np.dtype:
     return np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
 
 
+def rows_dtype(rows: Iterable[Any], name: str) -> np.dtype:
+    """The type that holds all these rows. Python's own numbers are float64."""
+    plain = np.dtype(np.float64)
+    found = {
+        row.dtype if isinstance(row, np.ndarray) and row.dtype.kind in "biuf" else plain
+        for row in rows
+        if is_sequence(row)
+    }
+    return np.result_type(*(stored_dtype(dtype, name) for dtype in found)) if found else plain
+
+
 def usual_width(rows: Iterable[Any]) -> int | None:
     """The commonest length, so that a bad first row is the one that gets the blame."""
     lengths = Counter(len(row) for row in rows if is_sequence(row) and len(row))
     return lengths.most_common(1)[0][0] if lengths else None
 
 
-def is_sequence(row: Any) -> bool:
-    return isinstance(row, list | tuple | range) or getattr(row, "ndim", 0) > 0
-
-
 def stack_rows(rows: list, width: int | None, faults: Faults) -> np.ndarray:
-    """A matrix from Python rows."""
-    matrix = _numeric(rows)
-    if matrix is not None and matrix.shape == (len(rows), width):
+    """A matrix from Python rows. Without a `width`, it has the usual one."""
+    texts = [isinstance(row, str) for row in rows]
+    matrix = parse_vectors(rows) if all(texts) else None if any(texts) else _numeric(rows)
+    if matrix is not None and matrix.ndim == 3 and matrix.shape[1] == 1:
+        matrix = matrix[:, 0]
+    if (
+        matrix is not None
+        and matrix.size
+        and matrix.shape == (len(rows), width or matrix.shape[-1])
+    ):
         return matrix
+    rows, whys = map(list, zip(*map(as_vector, rows), strict=True))
+    faults |= {place: why for place, why in enumerate(whys) if why and place not in faults}
+    width = width or usual_width(rows)
     usable = {}
     for place, row in enumerate(rows):
         vector = _numeric(row)
@@ -122,29 +140,12 @@ def convert(values: np.ndarray, dtype: np.dtype, rounding: bool) -> tuple[np.nda
     return result, faults
 
 
-def pack_bits(values: np.ndarray, packed: bool, faults: Faults) -> np.ndarray:
-    if packed and values.dtype in (np.uint8, np.int8):
-        return np.ascontiguousarray(values).view(np.uint8)
-    if packed and values.dtype == bool:
-        raise WrongType("bool rows are not packed bytes; leave out --packed (packed=True)")
-    if packed:
-        result, unfit = convert(values, np.dtype(np.uint8), rounding=False)
-        for row in unfit:
-            faults.setdefault(row, "packed rows (--packed) hold whole numbers from 0 to 255")
-        return result
-    if values.dtype != bool:
-        ones = values == 1
-        if np.count_nonzero(ones) != np.count_nonzero(values):
-            hint = "is not 0 or 1 (for packed bytes give --packed, or packed=True)"
-            note(faults, ~ones & (values != 0), values, lambda value: f"{value} {hint}")
-        values = ones
-    return np.ascontiguousarray(np.packbits(values, axis=1))
-
-
 def as_lossless(points: np.ndarray, dtype: Any, block: Block, lossy: bool) -> np.ndarray:
-    """`points` in an index's own type."""
+    """`points` in an index's own type. Numbers of no declared type are rounded to float32."""
     dtype = np.dtype(dtype)
-    result, faults = convert(points, dtype, rounding=lossy)
+    result, faults = convert(
+        points, dtype, rounding=lossy or (dtype == np.float32 and not block.typed)
+    )
     if faults:
         row = min(faults)
         remedy = (

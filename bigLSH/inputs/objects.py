@@ -11,12 +11,24 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.arrays import array_part, sliced
+from bigLSH.inputs.cells import as_vector, is_sequence
 from bigLSH.inputs.columns import order_by_name
+from bigLSH.inputs.failures import explained
 from bigLSH.inputs.ids import as_ids
-from bigLSH.inputs.members import is_collection, sorted_sets
-from bigLSH.inputs.numbers import is_sequence, stored_dtype, usual_width
-from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
+from bigLSH.inputs.members import sorted_sets
+from bigLSH.inputs.numbers import rows_dtype, stored_dtype, usual_width
+from bigLSH.inputs.parts import Chunk, Part, Record, batched, empty_part
 from bigLSH.inputs.reading import Reading
+from bigLSH.inputs.shapes import (
+    collated,
+    is_batch,
+    is_columns,
+    is_one_point,
+    is_pair,
+    is_record,
+    is_table,
+    unboxed,
+)
 from bigLSH.sets import Sets
 
 _SAMPLE_ROWS = 100
@@ -27,6 +39,15 @@ def object_part(source: Any, reading: Reading, name: str) -> Part:
         return _sets_part(source, name)
     if hasattr(source, "tocsr"):
         return _sparse_part(source, reading, name)
+    source = unboxed(source)
+    if reading.packed and isinstance(source, str | bytes | int | np.integer):
+        return _rows_part([source], reading, name)
+    if isinstance(source, Mapping) and is_columns(source, reading):
+        from bigLSH.inputs.formats.frames import batch_part
+
+        return batch_part(source, reading, name)
+    if isinstance(source, Mapping) and is_record(source, reading):
+        return _records_part([source], reading, name)
     if is_table(source):
         from bigLSH.inputs.formats.frames import table_part
 
@@ -46,55 +67,35 @@ def object_part(source: Any, reading: Reading, name: str) -> Part:
     )
 
 
-def is_table(source: Any) -> bool:
-    if hasattr(source, "iloc"):
-        return source.ndim == 2
-    return hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
+def _records_part(rows: Any, reading: Reading, name: str) -> Part:
+    from bigLSH.inputs.formats.jsonl import records_part
 
+    def records() -> Iterator[Record]:
+        return (Record(0, row) for row in rows)
 
-def is_one_point(item: Any, reading: Reading) -> bool:
-    """Whether this is a single vector, set or text, rather than a batch."""
-    if reading.kind == "sets" and (isinstance(item, str) or reading.shingle is not None):
-        return isinstance(item, str)
-    if isinstance(item, np.ndarray) and item.dtype != object:
-        return item.ndim == 1 and len(item) > 0
-    if isinstance(item, Set):
-        return not any(map(is_collection, item))
-    if is_table(item) or not is_sequence(item) or getattr(item, "ndim", 1) != 1:
-        return False
-    if hasattr(item, "tocsr"):
-        return True
-    return len(item) > 0 and not any(map(is_collection, islice(item, _SAMPLE_ROWS)))
+    part = records_part(name, list(islice(records(), _SAMPLE_ROWS)), records, reading)
+    cells = [cell for cell in rows[0].values() if isinstance(cell, np.ndarray) and cell.ndim]
+    if not cells or reading.kind == "sets":
+        return replace(part, rows=len(rows))
 
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        return (replace(chunk, typed=None) for chunk in part.chunks(max_bytes, start))
 
-def _is_pair(item: Any, reading: Reading) -> bool:
-    """Whether this is `(points, ids)`, rather than two points."""
-    if not isinstance(item, tuple) or len(item) != 2:
-        return False
-    if isinstance(item[1], str | int | np.integer):
-        return is_one_point(item[0], reading)
-    return _is_batch(item[0], reading) and (
-        reading.shingle is not None or not _is_batch(item[1], reading) or is_table(item[1])
-    )
-
-
-def _is_batch(item: Any, reading: Reading) -> bool:
-    if isinstance(item, Sets) or is_table(item) or getattr(item, "ndim", 1) > 1:
-        return True
-    if not is_sequence(item) or not len(item):
-        return False
-    first = next(iter(item))
-    return is_collection(first) or (reading.shingle is not None and isinstance(first, str))
+    return replace(part, chunks=chunks, rows=len(rows), dtype=None)
 
 
 def _list_part(items: list | tuple, reading: Reading, name: str) -> Part:
     if not items:
         return empty_part(name)
-    if _is_pair(items, reading) and not isinstance(items[0], str):
+    if hasattr(items[0], "as_py"):
+        items = list(map(unboxed, items))
+    if isinstance(items[0], Mapping) and not is_columns(items[0], reading):
+        return _records_part(items, reading, name)
+    if is_pair(items, reading) and not isinstance(items[0], str):
         return _Blocks([items], reading, name).part
     if is_one_point(items, reading) and not isinstance(items[0], str):
         return _rows_part([items], reading, name)
-    if _is_batch(items[0], reading) or _is_pair(items[0], reading):
+    if is_batch(items[0], reading) or is_pair(items[0], reading) or isinstance(items[0], Mapping):
         arrays = [item for item in items if isinstance(item, np.ndarray) and item.ndim == 2]
         part = _Blocks(items, reading, name).part
         if len(arrays) == len(items) and reading.kind != "sets":
@@ -116,18 +117,8 @@ def _rows_part(rows: Any, reading: Reading, name: str) -> Part:
         return Part(name, chunks, len(rows))
     if isinstance(rows[0], Set):
         raise WrongType(f"{name} holds sets, which need metric='jaccard'")
-    return Part(name, chunks, len(rows), usual_width(rows[:_SAMPLE_ROWS]), rows_dtype(rows, name))
-
-
-def rows_dtype(rows: Iterable[Any], name: str) -> np.dtype:
-    """The type that holds all these rows. Python's own numbers are float64."""
-    plain = np.dtype(np.float64)
-    found = {
-        row.dtype if isinstance(row, np.ndarray) and row.dtype.kind in "biuf" else plain
-        for row in rows
-        if is_sequence(row)
-    }
-    return np.result_type(*(stored_dtype(dtype, name) for dtype in found)) if found else plain
+    width = usual_width(as_vector(row)[0] for row in rows[:_SAMPLE_ROWS])
+    return Part(name, chunks, len(rows), width, rows_dtype(rows, name))
 
 
 def _in_order(point: Any, reading: Reading) -> Any:
@@ -138,6 +129,8 @@ def _in_order(point: Any, reading: Reading) -> Any:
 
 
 def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
+    if hasattr(source, "store_path"):
+        _refuse_if_stale(source, name)
     source = _in_order(source, reading)
     lazy = isinstance(getattr(source, "dtype", None), np.dtype) and hasattr(source, "__getitem__")
     if not lazy or hasattr(source, "iloc") or isinstance(source, np.generic):
@@ -152,6 +145,21 @@ def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
         single = is_one_point(source, reading) and not isinstance(source[0], str)
         return _rows_part([source] if single else source, reading, name)
     return array_part(name, sliced(source), reading)
+
+
+def _refuse_if_stale(array: Any, name: str) -> None:
+    """An open zarr array keeps its metadata, and would read rows that are gone as zeros."""
+    import zarr
+
+    with explained(name):
+        now = zarr.open_array(array.store, path=array.path, mode="r")
+    # An index's `points` are one commit's, while the stored array may have grown.
+    grown = now.shape[1:] == array.shape[1:] and now.shape >= array.shape and not array.path
+    if (now.shape != array.shape and not grown) or now.dtype != array.dtype:
+        raise InvalidInput(
+            f"{name}: the zarr array has changed since it was opened or consolidated; "
+            "give its path, or open it again with use_consolidated=False"
+        )
 
 
 def _spans(offsets: np.ndarray, max_bytes: int, start: int) -> Iterator[tuple[int, int]]:
@@ -219,7 +227,9 @@ class _Blocks:
                 labels = chunk.ids if ids is None else ids[chunk.first : count]
                 if labels is not None and len(labels) != len(chunk.values):
                     break
-                yield Chunk(base + chunk.first, _owned(chunk.values), labels, chunk.faults)
+                unused = None if ids is not None else chunk.unused_ids
+                first, values = base + chunk.first, _owned(chunk.values)
+                yield replace(chunk, first=first, values=values, ids=labels, unused_ids=unused)
             if ids is not None and count != len(ids):
                 raise InvalidInput(f"{name} has {count} rows and {len(ids)} ids; match them")
             base += count
@@ -236,7 +246,10 @@ class _Blocks:
                 labels.clear()
 
     def _split(self, item: Any) -> tuple[tuple[bool, bool], Any, Any]:
-        points, ids = item if _is_pair(item, self._reading) else (item, None)
+        if getattr(getattr(self._items, "collate_fn", None), "__name__", "") == "default_collate":
+            item = collated(item, self._name)
+        points, ids = item if is_pair(item, self._reading) else (item, None)
+        points = unboxed(points)
         single = is_one_point(points, self._reading) and not hasattr(points, "tocsr")
         if self._reading.kind == "sets" and self._reading.shingle is None:
             # As a list of sets reads it; dropping it as an empty block would shift later ids.
@@ -250,7 +263,15 @@ class _Blocks:
 def _copies(run: Iterable[tuple[Any, Any, Any]], labels: list) -> Iterator[Any]:
     for _, point, label in run:
         labels.append(label)
-        yield np.array(point) if hasattr(point, "__array__") else copy(point)
+        yield _copy(point)
+
+
+def _copy(point: Any) -> Any:
+    if isinstance(point, Mapping):
+        return {key: _copy(cell) for key, cell in point.items()}
+    if hasattr(point, "__array__"):
+        return np.asarray(point).copy()[()]
+    return copy(point)
 
 
 def _owned(values: np.ndarray | Sets | list) -> np.ndarray | Sets | list:

@@ -1,6 +1,6 @@
 """What every reader returns: a part of a source, which yields its rows unchecked."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,21 @@ _ROW_BYTES = 200
 _MAX_OBJECT_BATCH = 4_000_000  # larger batches of Python objects are no faster
 
 
+class UnusedIds(NamedTuple):
+    """Values that may be ids, in a column that was not taken for them."""
+
+    first: int | None  # if they count up from it, as automatic ids would
+    question: str
+
+
+class Taken(NamedTuple):
+    """What a reader made of a table, or of a file of named arrays."""
+
+    points: str
+    ids: str | None
+    passed_over: list[str]
+
+
 @dataclass
 class Chunk:
     """Consecutive rows as they were read. A faulty row keeps its place, with any value."""
@@ -24,6 +39,8 @@ class Chunk:
     ids: np.ndarray | list | None = None
     faults: Faults = field(default_factory=dict)
     lines: np.ndarray | range | None = None
+    typed: bool | None = None  # whether the numbers have a declared type; None: if they are arrays
+    unused_ids: UnusedIds | None = None
 
 
 @dataclass
@@ -31,7 +48,8 @@ class Part:
     """One file or object.
 
     `chunks(max_bytes, start)` may begin before row `start` where it cannot seek.
-    `id_texts` is set where ids are untyped text, and yields all that can be seen in advance.
+    `id_texts` is set where ids are untyped text, and yields all that can be seen in advance,
+    in batches.
     """
 
     name: str
@@ -39,8 +57,10 @@ class Part:
     rows: int | None = None
     width: int | None = None
     dtype: np.dtype | None = None
-    id_texts: Callable[[], Iterable[str]] | None = None
-    columns: list[str] = field(default_factory=list)
+    id_texts: Callable[[], Iterable[list[str]]] | None = None
+    columns: list[str] = field(default_factory=list)  # if each holds one coordinate
+    taken: Taken | None = None
+    linked: list[str] = field(default_factory=list)  # other files that its rows come from
 
 
 class Record(NamedTuple):
@@ -62,6 +82,11 @@ def weight(row: Any) -> int:
         return _ROW_BYTES + row.nbytes
     if isinstance(row, str):
         return _ROW_BYTES + 8 * len(row)
+    if isinstance(row, dict):  # a sparse vector becomes a dense one
+        size = row.get("size")
+        return sum(map(weight, row.values()), _ROW_BYTES + (8 * size if type(size) is int else 0))
+    if isinstance(row, list) and row and isinstance(row[0], list | dict):
+        return sum(map(weight, row))
     return _ROW_BYTES + _OBJECT_BYTES * (len(row) if hasattr(row, "__len__") else 1)
 
 
@@ -85,7 +110,7 @@ def record_chunks(records: Iterable[Record], max_bytes: int, has_ids: bool) -> I
         lines, values, ids, faults = zip(*batch, strict=True)
         found = {place: fault for place, fault in enumerate(faults) if fault}
         labels, numbers = list(ids) if has_ids else None, np.array(lines) if lines[0] else None
-        yield Chunk(first, list(values), labels, found, numbers)
+        yield Chunk(first, list(values), labels, found, numbers, typed=False)
         first += len(batch)
 
 
@@ -93,3 +118,8 @@ def shown(value: Any) -> str:
     """A user's value, short enough for a one-line message."""
     text = repr(value.item() if isinstance(value, np.generic) else value)
     return " ".join((text if len(text) <= 40 else text[:37] + "...").splitlines())
+
+
+def listed(names: Sequence[str]) -> str:
+    shortened = names if len(names) <= 8 else [*names[:5], "...", names[-1]]
+    return ", ".join(name if name == "..." else shown(name) for name in shortened)

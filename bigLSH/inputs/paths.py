@@ -5,81 +5,55 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bigLSH.errors import InvalidInput, NotFound
-from bigLSH.inputs.files import STDIN, explained
-from bigLSH.inputs.formats import format_named, format_of, is_zarr
+from bigLSH.errors import NotFound
+from bigLSH.inputs import folders
+from bigLSH.inputs.failures import explained
+from bigLSH.inputs.formats import is_zarr
+from bigLSH.inputs.locations import STDIN, Location, Remote, location
 
 
-def expand(names: Sequence[str], form: str | None, ids_file: Path | None) -> list[Path]:
-    """Named files keep their order; folders and globs are sorted so that 2 comes before 10."""
+def expand(
+    names: Sequence[str | os.PathLike],
+    form: str | None,
+    ids_file: str | os.PathLike | None,
+    passed_over: list[str] | None = None,
+) -> list[Location]:
+    """Named files keep their order; folders and globs are sorted so that 2 comes before 10.
+
+    Files that are left out, and are not known to hold no data, are added to `passed_over`.
+    """
+    listing = folders.Listing(form, ids_file, [] if passed_over is None else passed_over)
     paths = []
     for name in names:
-        with explained(name):
-            paths += _expand(name, form, ids_file)
+        if not os.fspath(name):
+            raise NotFound("no file matches ''")
+        with explained(str(path := location(name))):
+            paths += _expand(path, listing)
     return paths
 
 
-def _expand(name: str, form: str | None, ids_file: Path | None) -> list[Path]:
-    path = Path(os.path.expanduser(name))
-    if name == STDIN:
-        return [path]
-    if name and os.path.exists(path):
-        return _shards(path, form, ids_file)
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)] if name else []
-    if not matches:
-        hint = "; download it first" if "://" in name else ""
-        raise NotFound(f"no file matches {name[:200]!r}{hint}")
-    found = [shard for match in _without(matches, ids_file) for shard in _shards(match, form, None)]
-    return _natural(list(dict.fromkeys(found)))
+def _expand(path: Location, listing: folders.Listing) -> list[Location]:
+    def shards(found: Location) -> list[Location]:
+        return listing.shards(found) if found.is_dir() and not is_zarr(found) else [found]
 
-
-def _shards(path: Path, form: str | None, ids_file: Path | None) -> list[Path]:
-    if not path.is_dir() or is_zarr(path):
+    matches: Sequence[Location] = []
+    if isinstance(path, Remote):
+        if path.exists():
+            return shards(path)
+        matches = path.matches() if glob.has_magic(str(path)) else []
+    elif str(path) == STDIN:
         return [path]
-    entries = _without(list(_entries(path)), ids_file)
-    by_format: dict[str | None, list[Path]] = {}
-    for entry in entries:
-        by_format.setdefault("zarr" if entry.is_dir() else format_of(entry.name), []).append(entry)
-    unknown = by_format.pop(None, [])
-    if form:
-        found = by_format.get(format_named(form)) or unknown or entries
+    elif os.path.exists(path):
+        return shards(path)
     else:
-        if len(by_format) > 1:
-            by_format.pop("json", None)  # metadata beside the shards
-        if len(by_format) > 1:
-            raise InvalidInput(
-                f"{path} holds several formats ({', '.join(sorted(map(str, by_format)))}); "
-                "choose one with --format or a glob"
-            )
-        found = next(iter(by_format.values()), [])
+        matches = list(map(Path, glob.glob(str(path), recursive=True)))
+    found = {str(file): file for match in listing.matched(matches) for file in shards(match)}
     if not found:
-        raise NotFound(f"{path} holds no file of a known format; give --format, or a glob")
-    return _natural(found)
+        raise NotFound(f"no file matches {str(path)[:200]!r}")
+    return folders.in_natural_order(list(found.values()))
 
 
-def _entries(folder: Path) -> Iterator[Path]:
-    for entry in folder.iterdir():
-        if entry.name.lower().startswith((".", "_", "~$", "readme", "license")):
-            continue
-        if not entry.is_dir() or is_zarr(entry):
-            yield entry
-        elif "=" in entry.name:  # a partition, as Spark and Hive write them
-            yield from _entries(entry)
-
-
-def _without(paths: list[Path], unwanted: Path | None) -> list[Path]:
-    if unwanted is None or not os.path.exists(unwanted):
-        return paths
-    return [path for path in paths if not path.samefile(unwanted)]
-
-
-def _natural(paths: list[Path]) -> list[Path]:
-    from natsort import natsorted
-
-    return natsorted(sorted(paths), key=str)
-
-
-def fingerprint(paths: Sequence[Path]) -> str | None:
+def fingerprint(paths: Sequence[Location]) -> str | None:
     """A digest of names, sizes and times, or None if any path is a pipe."""
     import hashlib
 
@@ -88,10 +62,15 @@ def fingerprint(paths: Sequence[Path]) -> str | None:
         if str(path) == STDIN or not (path.is_file() or path.is_dir()):
             return None
         with explained(str(path)):
-            for file in _files_under(path.resolve()):
-                status = os.stat(file)
-                digest.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+            for version in path.versions() if isinstance(path, Remote) else _versions(path):
+                digest.update(os.fsencode(version))
     return digest.hexdigest()
+
+
+def _versions(path: Path) -> Iterator[str]:
+    for file in _files_under(path.resolve()):
+        status = os.stat(file)
+        yield f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"
 
 
 def _files_under(path: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Queries, as one batch in memory."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,11 @@ from bigLSH.errors import InvalidInput
 from bigLSH.inputs.blocks import join_points
 from bigLSH.inputs.limits import MAX_MAGNITUDE
 from bigLSH.inputs.members import as_sets
-from bigLSH.inputs.objects import is_one_point
 from bigLSH.inputs.opening import open_source
 from bigLSH.inputs.parts import Faults
-from bigLSH.inputs.reading import NO_IDS, Reading
+from bigLSH.inputs.reading import Reading
+from bigLSH.inputs.shapes import is_one_point, is_table
+from bigLSH.inputs.source import Source
 from bigLSH.sets import Points, Sets
 
 _BLOCK_BYTES = 16_000_000
@@ -60,7 +62,11 @@ def _sets(q: Any, reading: Reading) -> tuple[Sets, bool]:
     if isinstance(q, Sets):
         return q, False
     single = is_one_point(q, reading)
-    if single and not hasattr(q, "tocsr") and not _starts_with_path(q):
+    if (
+        single
+        and not (hasattr(q, "tocsr") or isinstance(q, Mapping) or is_table(q))
+        and not _starts_with_path(q)
+    ):
         faults: Faults = {}
         sets = as_sets([q], reading.shingle, faults, "the query")
         if faults:
@@ -78,39 +84,30 @@ def _starts_with_path(q: Any) -> bool:
 
 def _rows(q: Any, reading: Reading, dim: int | None) -> tuple[np.ndarray, bool]:
     bits = reading.kind == "bits"
-    if hasattr(q, "__array__") and not hasattr(q, "shape"):
-        q = q if hasattr(q, "__arrow_c_stream__") else np.asarray(q)
-    # Bits are read as plain numbers first, since their width decides what they mean.
-    source = open_source(q, replace(_strict(reading), kind="vectors"))
-    if source.width is not None:
-        _is_packed(source.width, reading, dim)
+    if hasattr(q, "__array__") and not hasattr(q, "shape") and not is_table(q):
+        q = np.asarray(q)
+    source = open_source(q, replace(_strict(reading), index_bits=dim if bits else None))
+    check_dimension(source, dim)
     blocks = [np.asarray(block.points) for block in source.blocks(_BLOCK_BYTES)]
-    single = not source.files and is_one_point(q, reading)
     if not blocks:
-        width = dim or source.width or 0
-        empty = np.zeros((0, (width + 7) // 8), np.uint8) if bits else np.zeros((0, width))
-        return empty, False
-    packed = _is_packed(blocks[0].shape[1], reading, dim)
-    if not bits:
-        return np.concatenate(blocks, dtype=np.float64), single
-    rows = np.concatenate(blocks)
-    source = open_source(rows, Reading("bits", packed, role="queries", id_column=NO_IDS))
-    batch = np.concatenate([np.asarray(block.points) for block in source.blocks(_BLOCK_BYTES)])
-    if dim and (batch[:, -1] & ((1 << -dim % 8) - 1)).any():
+        width = dim or source.dim or 0
+        return np.zeros((0, (width + 7) // 8), np.uint8) if bits else np.zeros((0, width)), False
+    check_dimension(source, dim)
+    batch: Any = np.concatenate(blocks, dtype=np.uint8 if bits else np.float64)
+    if bits and dim and (batch[:, -1] & ((1 << -dim % 8) - 1)).any():
         raise InvalidInput(f"a packed query sets bits past the index's {dim}; they must be 0")
-    return batch, single
+    return batch, len(batch) == 1 and not source.files and is_one_point(q, reading)
 
 
-def _is_packed(width: int, reading: Reading, dim: int | None) -> bool:
-    """Whether rows of this width are packed bytes. A width that fits no reading is refused."""
-    packed = reading.kind == "bits" and reading.packed
-    if dim is None or (packed and width == (dim + 7) // 8):
-        return packed
-    if width == dim:
-        return False
-    found, hint = f"dimension {width}", ""
-    if packed:
-        found = f"{width} packed bytes ({8 * width} bits)"
+def check_dimension(source: Source, dim: int | None) -> None:
+    reading, width = source.reading, source.width
+    if dim is None or source.dim in (None, dim):
+        return
+    found, hint = f"dimension {source.dim}", ""
+    if source.dim != width:
+        if source.dim == (dim + 7) // 8 * 8:
+            return
+        found = f"{int(source.dim or 0) // 8} packed bytes ({source.dim} bits)"
     elif reading.kind == "bits" and width == (dim + 7) // 8:
         hint = "; for packed bytes give --packed (packed=True)"
     raise InvalidInput(f"the query has {found}, but the index has dimension {dim}{hint}")

@@ -9,6 +9,7 @@ from bigLSH.inputs.limits import MAX_SHINGLE
 
 STORED_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
 NO_IDS = "none"
+_NOT_KEYWORDS = {"kind", "role", "coordinates", "index_bits", "text_shingle"}
 _CHOICES = {
     "header": ("yes", "no"),
     "decimal": (".", ","),
@@ -19,7 +20,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Reading:
-    """But for `kind`, `role` and `coordinates`, each field is a keyword of `build`, and a flag."""
+    """Each field but those that the index or the command sets is a keyword of `build`."""
 
     kind: Literal["vectors", "bits", "sets"] = "vectors"
     packed: bool = False
@@ -37,10 +38,12 @@ class Reading:
     literal_quotes: bool = False
     encoding: str | None = None
     coordinates: tuple[str, ...] = ()  # columns with just these names are read in this order
+    index_bits: int | None = None  # of a packed index, whose queries may come in any form
+    text_shingle: int | None = None  # if the source turns out to hold texts, they are read so
 
     @classmethod
     def keywords(cls) -> frozenset[str]:
-        return frozenset(field.name for field in fields(cls)) - {"kind", "role", "coordinates"}
+        return frozenset(field.name for field in fields(cls)) - _NOT_KEYWORDS
 
     def __post_init__(self) -> None:
         self._respell()

@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
-from bigLSH.inputs import numbers
+from bigLSH.inputs import numbers, report
+from bigLSH.inputs.bits import Packer
 from bigLSH.inputs.blocks import Block, resized
 from bigLSH.inputs.columns import order_by_name
 from bigLSH.inputs.given_ids import GivenIds, IdCursor
-from bigLSH.inputs.ids import checked_ids, is_canonical_integer, mixed_ids
+from bigLSH.inputs.ids import canonical_integers, checked_ids, is_canonical_integer, mixed_ids
 from bigLSH.inputs.limits import check_size
 from bigLSH.inputs.members import as_sets
 from bigLSH.inputs.parts import Chunk, Faults, Part, shown
@@ -28,6 +29,7 @@ class Source:
         ids: GivenIds | None = None,
         files: Sequence[str] = (),
         fingerprint: str | None = None,
+        passed_over: Sequence[str] = (),
     ) -> None:
         self.files, self.fingerprint = list(files), fingerprint
         self.skipped = self.consumed = 0
@@ -36,6 +38,8 @@ class Source:
         self.dtype = np.dtype(np.uint8) if reading.kind == "bits" else None
         self.width: int | None = None  # values in an input row, before bits are packed
         self._reading, self._given = reading, ids
+        self._packer = Packer(reading.kind == "bits" and reading.packed, reading.index_bits)
+        self._passed_over, self._reported = passed_over, not files
         self._parts = [part for part in parts if part.rows != 0]
         self._width_origin = ""
         self._id_dtype: str | None = None
@@ -50,6 +54,17 @@ class Source:
         """The names of the columns, if each holds one coordinate. An iterator's come as it runs."""
         return next((part.columns for part in self._parts if len(part.columns) > 1), [])
 
+    @property
+    def reading(self) -> Reading:
+        return self._reading
+
+    def report(self) -> None:
+        """Log what was taken from the files, once. The first rows may tell the dimension."""
+        if not self._reported:
+            self._reported = True
+            ids = self._given.name if self._given else None
+            report.log(self.files, self._parts, self._reading, ids, self.dim, self._passed_over)
+
     def blocks(self, max_bytes: int, start: int = 0) -> Iterator[Block]:
         """The usable rows from input row `start` on.
 
@@ -58,10 +73,12 @@ class Source:
         self.consumed, self.skipped, kept = start, 0, 0
         total = [0]
         for block in resized(self._checked(max(1, max_bytes), start, total), max_bytes):
+            self.report()
             kept += len(block)
             self.consumed = int(block.positions[-1]) + 1
             self.skipped = self.consumed - start - kept
             yield block
+        self.report()
         self.consumed = max(start, total[0])
         self.skipped = self.consumed - start - kept
 
@@ -77,7 +94,14 @@ class Source:
                 )
             if part.width is not None:
                 check_size(part.name, part.rows, part.width)
-                self._expect_width(part.width, part.name)
+                if (
+                    self._reading.packed
+                    and not self._reading.index_bits
+                    and part.dtype in (np.uint8, np.int8)
+                ):
+                    self._packer.settle(np.zeros((0, part.width), part.dtype))
+                if self._packer.unit:
+                    self._expect_width(part.width, part.name)
         dtypes = {numbers.stored_dtype(p.dtype, p.name) for p in parts if p.dtype is not None}
         if self._reading.kind == "vectors" and self._reading.dtype:
             self.dtype = np.dtype(self._reading.dtype)
@@ -86,9 +110,8 @@ class Source:
 
     def _expect_width(self, width: int, name: str) -> None:
         if self.width is None and width:
-            packed = self._reading.kind == "bits" and self._reading.packed
             self.width, self._width_origin = width, name
-            self.dim = 8 * width if packed else width
+            self.dim = width * (self._packer.unit or 1)
             check_size(name, None, self.dim)
         elif self.width not in (None, width):
             raise InvalidInput(
@@ -128,9 +151,9 @@ class Source:
             return self._reading.id_type
         if self._given:
             return self._given.id_type
-        texts = (text for part in self._parts if part.id_texts for text in part.id_texts())
+        batches = (texts for part in self._parts if part.id_texts for texts in part.id_texts())
         with suppress(InvalidInput):  # the real pass reports it, in row order
-            if not all(is_canonical_integer(text) for text in texts if text):
+            if any(canonical_integers(list(filter(None, texts))) is None for texts in batches):
                 return "str"
         return "int"
 
@@ -139,7 +162,10 @@ class Source:
     ) -> Block | None:
         """The chunk's usable rows after the first `done`, if there are any."""
         faults, locate = chunk.faults, _locator(name, chunk)
-        points = self._points(name, chunk, locate)
+        points, typed = self._points(name, chunk, locate)
+        if id_type == "int" and isinstance(chunk.ids, list) and set(map(type, chunk.ids)) == {str}:
+            integers = canonical_integers(chunk.ids)
+            chunk.ids = chunk.ids if integers is None else integers
         if chunk.ids is not None and id_type == "int" and not self._reading.id_type:
             _refuse_late_strings(chunk, locate)
         try:
@@ -147,6 +173,10 @@ class Source:
         except WrongType as error:
             raise WrongType(f"{name}: {error}") from None
         block = Block(points, ids, np.arange(first, first + len(points), dtype=np.int64), locate)
+        block.typed = typed
+        if (unused := chunk.unused_ids) and unused.first is not None:
+            unused = unused._replace(first=unused.first - first)
+        block.unused_ids = unused
         bad = [place for place in faults if place >= done]
         if bad and not self._reading.skip_bad_rows:
             skip = ", or give --skip-bad-rows (skip_bad_rows=True)"
@@ -171,29 +201,35 @@ class Source:
             )
         raise WrongType(mixed_ids(f"the kind changes at {block.locate(0)}"))
 
-    def _points(self, name: str, chunk: Chunk, locate: Callable[[int], str]) -> Points:
+    def _points(self, name: str, chunk: Chunk, locate: Callable[[int], str]) -> tuple[Points, bool]:
+        """The points, and whether their numbers had a declared type."""
         values, faults, reading = chunk.values, chunk.faults, self._reading
         if reading.kind == "sets":
-            return as_sets(values, reading.shingle, faults, name)
+            return as_sets(values, reading.shingle, faults, name), True
         if isinstance(values, Sets):
             raise WrongType(f"{name} holds sets, which need metric='jaccard'")
+        typed = chunk.typed is not False
         if isinstance(values, list):
-            width = self.width or numbers.usual_width(values)
-            check_size(name, None, width)
-            values = numbers.stack_rows(values, width, faults)
+            has_arrays = any(hasattr(row, "dtype") for row in values)
+            stack = self._packer.stack if reading.kind == "bits" else numbers.stack_rows
+            check_size(name, None, self.width or numbers.usual_width(values))
+            values = stack(values, self.width, faults)
+            if chunk.typed is None:  # Python's integers are exact
+                typed = has_arrays or values.dtype.kind != "f"
         if not values.shape[1] and faults:
-            return values
+            return values, typed
         natural = numbers.stored_dtype(values.dtype, name)
+        self._packer.settle(values)
         self._expect_width(values.shape[1], locate(0))
         if reading.kind == "bits":
-            return numbers.pack_bits(values, reading.packed, faults)
+            return self._packer.pack(values, faults), typed
         numbers.check_finite(values, faults)
         if self.dtype is None:
             self.dtype = natural
         rounding = reading.dtype is not None and self.dtype.kind == "f"
         points, unfit = numbers.convert(values, self.dtype, rounding)
         self._note_unfit(unfit, faults, natural, locate)
-        return points
+        return points, typed
 
     def _note_unfit(
         self, unfit: Faults, faults: Faults, natural: np.dtype, locate: Callable[[int], str]
@@ -217,7 +253,9 @@ def count_rows(parts: Sequence[Part]) -> int | None:
 
 def _refuse_late_strings(chunk: Chunk, locate: Callable[[int], str]) -> None:
     """Only a pipe's first ids are seen in advance. Such a row is sound, so it is never skipped."""
-    for place, text in enumerate(() if chunk.ids is None else chunk.ids):
+    if chunk.ids is None or getattr(chunk.ids, "dtype", None) == np.int64:
+        return
+    for place, text in enumerate(chunk.ids):
         if text and not is_canonical_integer(text):
             raise InvalidInput(
                 f"{locate(place)}: the id {shown(text)} follows ids that were read as integers; "

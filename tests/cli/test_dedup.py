@@ -87,3 +87,39 @@ def test_where_the_index_goes_and_that_a_failure_removes_it(attempt, monkeypatch
     assert attempt("dedup", "docs.txt", "-r", 0.2, "-o", "out/g.csv", *words).status == 130
     assert seen[0].is_relative_to(Path(place).absolute())
     assert os.listdir(place) == os.listdir("out") == []
+
+
+META = "crawled from the same site, under the same licence, and cleaned in the same way " * 3
+SOURCES = {
+    "a.csv": "id,text,year,score\n"
+    + "".join(
+        f"d{n},{t!r},2020,1\n".replace('"', "").replace("'", '"') for n, t in enumerate(TEXTS)
+    ),
+    "b.csv": "body,year\n" + "".join(f"{t.replace(',', '')},2020\n" for t in TEXTS),
+    "c.tsv": "".join(f"{n + 7}\t{t}\n" for n, t in enumerate(TEXTS)),
+    "d.jsonl": "".join(json.dumps({"text": t, "meta": META}) + "\n" for t in TEXTS),
+    "e.json": json.dumps([{"doc": {"body": t}, "meta": {"n": 1}} for t in TEXTS], indent=1),
+    "f.txt": "\n".join(f"[{t}]" for t in TEXTS),
+    "g.csv": "0.5,1\n7.5,2\n0.5,1\n",
+    "h.jsonl": "".join(json.dumps({"year": 1, "v": str([n, 0.5])}) + "\n" for n in (1, 5, 1)),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_pipe_reads_as_the_file_does(biglsh, monkeypatch, name):
+    Path(name).write_text(SOURCES[name])
+    by_name = biglsh("dedup", name, "-r", 0.2)
+    assert [record["keep"] for record in by_name.records] == [True, True, False]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(SOURCES[name].encode())))
+    piped = biglsh("dedup", "-", "-r", 0.2)
+    assert piped.records == by_name.records
+    assert piped.err.splitlines()[1] == by_name.err.splitlines()[1].replace(name, "standard input")
+
+
+def test_years_are_not_compared_in_place_of_texts(biglsh, refusal):
+    Path("a.csv").write_text(
+        "id,title,body,year\na,Flood,the river rose,2020\nb,Flood,a front,2020"
+    )
+    assert "--column" in refusal("dedup", "a.csv", "-r", 0.2)
+    for columns, keep in (("title", False), ("title,body", True)):
+        assert biglsh("dedup", "a.csv", "-r", 0.2, "--column", columns).records[1]["keep"] == keep

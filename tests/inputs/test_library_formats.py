@@ -149,3 +149,84 @@ def test_a_missing_extra_gives_the_command(load, write, monkeypatch, name, modul
         ImportError, match=f"{extra} extra; run: pip install {module.split('.')[0]}$"
     ):
         load(write(name, "x"))
+
+
+@pytest.mark.parametrize("name", [name for name in SAVERS if name not in ("a.zarr", "version2")])
+def test_any_file_may_be_piped(load, tmp_path, pipe, points, name):
+    SAVERS[name](tmp_path / name, vector=points)
+    assert load(pipe((tmp_path / name).read_bytes())).rows == points.tolist()
+
+
+def test_hdf5_links_are_followed(load, tmp_path, points):
+    save_hdf5(tmp_path / "far.h5", rows=points)
+    link = h5py.ExternalLink("far.h5", "rows")
+    save_hdf5(tmp_path / "a.h5", x=link, again=h5py.SoftLink("/x"), loop=h5py.SoftLink("/"))
+    before = load(tmp_path / "a.h5")
+    assert before.rows == points.tolist()
+    save_hdf5(tmp_path / "far.h5", rows=points[:5])
+    assert load(tmp_path / "a.h5").source.fingerprint != before.source.fingerprint
+    save_hdf5(tmp_path / "a.h5", train=h5py.ExternalLink("gone.h5", "rows"), test=points)
+    with pytest.raises(Error, match="'train' leads nowhere"):
+        load(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(0, 50)])
+def test_a_virtual_dataset_needs_all_its_sources(load, tmp_path, points, rows):
+    layout = h5py.VirtualLayout(points.shape, points.dtype)
+    for n, half in enumerate(np.split(points, 2)):
+        save_hdf5(tmp_path / f"{n}.h5", x=half)
+        layout[50 * n : 50 * n + 50] = h5py.VirtualSource(f"{n}.h5", "x", half.shape)[rows]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    assert load(tmp_path / "a.h5").rows == points.tolist()
+    for arrays in ({"x": points[:10]}, {"y": points[:50]}, None):
+        save_hdf5(tmp_path / "1.h5", **arrays) if arrays else (tmp_path / "1.h5").unlink()
+        with pytest.raises(Error, match=r"1\.h5, which is missing or too short"):
+            load(tmp_path / "a.h5")
+
+
+def test_ann_benchmarks_sets(load, tmp_path):
+    path = tmp_path / "a.hdf5"
+    save_hdf5(path, train=[4, 2, 9, 1], size_train=[2, 0, 2], test=[3], size_test=[1])
+    assert load(path, kind="sets").rows == [[2, 4], [], [1, 9]]
+    assert load(path, kind="sets", start=2).rows == [[1, 9]]
+    assert load(path, kind="sets", role="queries").rows == [[3]]
+    with pytest.raises(Error, match="--metric jaccard"):
+        load(path)
+    save_hdf5(path, train=[4, 2, 9, 1], size_train=[2, 1])
+    with pytest.raises(Error, match="add up to 3"):
+        load(path, kind="sets")
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_stale_consolidated_metadata(load, tmp_path, points, version):
+    path = tmp_path / "a.zarr"
+    save_zarr(path, version, **{"inner/x": points})
+    zarr.consolidate_metadata(path, "inner")
+    zarr.consolidate_metadata(path)
+    zarr.open_array(path / "inner/x").resize((40, 8))
+    assert load(path).rows == points[:40].tolist()
+    with pytest.raises(Error, match="has changed"):
+        load(zarr.open_group(path, mode="r")["inner/x"])
+
+
+def test_large_zarr_chunks_side_by_side(load):
+    values = np.random.default_rng(0).random((70_000, 5))
+    array = zarr.create_array({}, data=values, chunks=(70_000, 2), compressors=None)
+    assert load(array).rows == values.tolist()
+
+
+def test_a_failed_page_checksum(load, tmp_path, write, points):
+    plainly = {"compression": None, "use_dictionary": False, "write_statistics": False}
+    pq.write_table(as_table({"v": points}), tmp_path / "a.pq", write_page_checksum=True, **plainly)
+    data = (tmp_path / "a.pq").read_bytes().replace(points[50].tobytes(), points[0].tobytes())
+    with pytest.raises(Error, match="checksum"):
+        load(write("a.pq", data), skip_bad_rows=True)
+
+
+def test_a_library_that_lacks_something_is_not_the_files_fault(load, tmp_path, monkeypatch):
+    pq.write_table(pa.table({"v": [[1.0]]}), tmp_path / "a.parquet")
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(Error, match="upgrade it"):
+        load(tmp_path / "a.parquet")

@@ -4,6 +4,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 
@@ -176,7 +178,7 @@ def test_dtype_rounds_on_request(load):
 
 def test_as_lossless(load):
     def added(value, dtype, lossy=False):
-        (block,) = load([[1.0], [value]]).blocks
+        (block,) = load(np.array([[1.0], [value]])).blocks
         return as_lossless(block.points, dtype, block, lossy)[1, 0]
 
     assert added(0.5, np.float16) == 0.5
@@ -186,3 +188,72 @@ def test_as_lossless(load):
     for value, dtype in [(255.6, np.uint8), (-1, np.uint8), (128, np.int8), (1e39, np.float32)]:
         with pytest.raises(Error, match=r"row 1: .*outside the range"):
             added(value, dtype, lossy=True)
+
+
+def test_only_numbers_of_no_declared_type_are_rounded_unasked(load, write, tmp_path):
+    def added(source, dtype=np.float32):
+        blocks = load(source).blocks
+        return [as_lossless(b.points, dtype, b, False).tolist() for b in blocks]
+
+    text, rounded = write("a.csv", "0.1,2\n"), np.float32([[0.1, 2]]).tolist()
+    for source in (text, write("a.jsonl", "[0.1, 2]"), [0.1, 2], pa.table({"v": ["[0.1, 2]"]})):
+        assert added(source) == [rounded]
+    np.save(tmp_path / "typed.npy", [[0.1, 2]])
+    for source in ([np.array([0.1, 2])], [text, tmp_path / "typed.npy"], [[2**24 + 1]]):
+        with pytest.raises(Error, match="lossy"):
+            added(source)
+    with pytest.raises(Error, match="lossy"):
+        added(text, np.float16)
+    with pytest.raises(Error, match="outside the range"):
+        added([[1e39]])
+
+
+X = [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]
+
+
+def default_collate():
+    """A DataLoader is known by this name."""
+
+
+class Loader:
+    collate_fn = staticmethod(default_collate)
+
+    def __init__(self, *batches):
+        self.batches = batches
+
+    def __iter__(self):
+        return iter(self.batches)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        [[np.array(X), np.array([7, 8])]],
+        [{"id": np.array([7, 8]), "embedding": np.array(X)}],
+        [{"id": 7, "embedding": X[0]}, {"id": 8, "embedding": np.array(X[1])}],
+        Loader([list(np.array(X).T), np.array([7, 8])]),
+        Loader({"id": np.array([7, 8]), "embedding": list(np.array(X).T)}),
+    ],
+)
+def test_batches_and_records(load, source):
+    got = load(source)
+    assert (got.rows, got.ids) == (X, [7, 8])
+
+
+def test_a_square_block_and_a_vector_are_not_guessed(load):
+    with pytest.raises(Error, match=r"the tuple \(points, ids\)"):
+        load(iter([[np.eye(2), np.array([7.0, 8.0])]]))
+    assert load([np.array(X), np.array(X[0])]).rows == [*X, X[0]]
+
+
+def test_an_arrow_cell_is_one_point(load):
+    column = pa.array(X)
+    assert load(column[1]).rows == load(column[1].values).rows == [X[1]]
+    assert load(iter(column)).rows == load(list(column)).rows == X
+
+
+def test_a_pyarrow_dataset(load, tmp_path):
+    pq.write_table(pa.table({"id": [7, 8], "year": [1, 2], "v": X}), tmp_path / "a.parquet")
+    data = pyarrow.dataset.dataset(tmp_path)
+    assert (load(data).rows, load(data.scanner()).ids) == (X, [7, 8])
+    assert load(data.filter(pyarrow.dataset.field("year") > 1)).ids == [8]

@@ -1,7 +1,10 @@
+import bz2
 import gzip
+import lzma
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from bigLSH import Error
@@ -27,7 +30,7 @@ CLEAN = "0.5,-1.25\n2,3e2\n4.5,6\n"
         CLEAN.replace(",", ", "),
         CLEAN.replace("\n", ",\n"),
         ",x,y\n0,0.5,-1.25\n1,2,3e2\n2,4.5,6\n",
-        ",0,1\n7,0.5,-1.25\n3,2,3e2\n9,4.5,6\n",
+        ",0,1\n0,0.5,-1.25\n1,2,3e2\n2,4.5,6\n",
         'x,y\n"0.5","-1.25"\nx,y\n2,3e2\n4.5,6',
         'v\n"[0.5, -1.25]"\n"[2, 300]"\n[4.5 6. ]\n',
     ],
@@ -150,3 +153,57 @@ def test_an_endless_line_is_refused(load, write):
 def test_savetxt(load, tmp_path, points):
     np.savetxt(tmp_path / "a.txt", points, header="eight numbers")
     assert load(tmp_path / "a.txt").rows == points.tolist()
+
+
+CODECS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_compressed_in_several_streams(load, write, pipe, suffix):
+    data = CODECS[suffix](CLEAN.encode()) * 2
+    assert load(write(f"a.csv.{suffix}", data)).rows == load(pipe(data)).rows == ROWS * 2
+    with pytest.raises(Error, match="is whole"):
+        load(write(f"a.csv.{suffix}", data[:-5]))
+
+
+@pytest.mark.parametrize("max_bytes", [1, 90, 1000, 1 << 20])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_read_alike_in_bulk_and_one_by_one(load, write, max_bytes, end):
+    ids = [f"d{n}" for n in range(60)]
+    ids[20], ids[40] = f"two{end}lines, 1", 'say "é"'
+    lines = ['"{}",{},x,{}.5'.format(i.replace('"', '""'), n, n) for n, i in enumerate(ids)]
+    lines[30:30] = ["", "id,b,note,a"]
+    path = write("a.csv", end.join(["id,b,note,a", *lines]))
+    got = load(path, max_bytes=max_bytes, column="a,b")
+    assert (got.ids, got.rows) == (ids, [[n + 0.5, n] for n in range(60)])
+    assert got.blocks[-1].locate(len(got.blocks[-1]) - 1).endswith("row 59 (line 64)")
+
+
+@pytest.mark.parametrize("late", ["7,1,2,3", "7,1", '"7"x,1,2', "7,1,#2", '7,1,"2'])
+def test_a_late_bad_line_is_not_forgiven_in_bulk(load, write, late):
+    with pytest.raises(Error, match="line 5002"):
+        load(write("a.csv", "id,x,y\n" + "".join(f"{n},1,2\n" for n in range(5000)) + late))
+
+
+def test_plain_rows_are_not_parsed_one_by_one(load, write, monkeypatch):
+    monkeypatch.delattr("bigLSH.inputs.formats.delimited.parse_numbers")
+    got = load(write("a.csv", '"id";"x";"y";\n"a.b";"0,5";2;\n"c";1,25;-3;\n'))
+    assert (got.ids, got.rows) == (["a.b", "c"], [[0.5, 2], [1.25, -3]])
+
+
+@pytest.mark.parametrize("end", [b"\n", b""])
+def test_binary_word2vec(load, write, pipe, points, end):
+    tokens = [f"é{n}" for n in range(100)]
+    rows = (t.encode() + b" " + row.tobytes() + end for t, row in zip(tokens, points, strict=True))
+    data = b"100 8\n" + b"".join(rows)
+    for source in (write("a.bin", data), write("a.bin.gz", gzip.compress(data)), pipe(data)):
+        got = load(source)
+        assert (got.ids, got.rows, got.source.dtype) == (tokens, points.tolist(), np.float32)
+    for wrong in (data[:-9], data + b"more"):
+        with pytest.raises(Error, match="first line claims"):
+            load(write("a.bin", wrong))

@@ -1,5 +1,6 @@
 """The file formats: what each is called, and the reader that opens it on first use."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.files import File, explained
+from bigLSH.inputs.failures import explained
+from bigLSH.inputs.files import COMPRESSED_SUFFIX, File
+from bigLSH.inputs.locations import STDIN, Location
 from bigLSH.inputs.parts import Part
 from bigLSH.inputs.reading import Reading, flag
 
@@ -18,7 +21,7 @@ _FORMATS = {
     **dict.fromkeys(("fbin", "f16bin", "u8bin", "i8bin", "ibin"), ("binary.bin_part",)),
     "npz": ("containers.npz_part",),
     "zarr": ("containers.zarr_part",),
-    "hdf5": ("containers.hdf5_part", "h5", "hdf"),
+    "hdf5": ("hdf5.hdf5_part", "h5", "hdf"),
     "safetensors": ("containers.safetensors_part",),
     "parquet": ("arrow.parquet_part", "pq"),
     "arrow": ("arrow.ipc_part", "feather", "ipc", "arrows"),
@@ -26,7 +29,7 @@ _FORMATS = {
     "tsv": ("delimited.delimited_part", "tab"),
     "jsonl": ("jsonl.json_part", "ndjson"),
     "json": ("jsonl.json_part",),
-    "glove": ("text.word_vectors_part", "word2vec", "vec"),
+    "glove": ("word_vectors.word_vectors_part", "word2vec", "vec"),
     "text": ("text.text_part", "txt", "lines"),
 }
 _NAMES = {name: form for form, (_, *others) in _FORMATS.items() for name in (form, *others)}
@@ -35,13 +38,17 @@ _MAGIC = {
     b"PAR1\x15": "parquet",
     b"\x89HDF\r\n": "hdf5",
     b"ARROW1\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
 }
-_NEED_PLAIN_FILE = ("npz", "hdf5", "safetensors", "parquet", "arrow")
-_UNSUPPORTED = (".pkl", ".pickle", ".pt", ".pth", ".xlsx", ".xls", ".zip", ".tar", ".bin")
+_NEED_TO_SEEK = ("npz", "hdf5", "safetensors", "parquet", "arrow")
+UNSUPPORTED = (
+    *(".pkl", ".pickle", ".pt", ".pth", ".bin", ".xlsx", ".xls", ".orc", ".avro", ".tfrecord"),
+    *(".zip", ".tar", ".tgz", ".7z", ".lz4", ".snappy", ".br"),
+)
 
 
 def format_of(name: str) -> str | None:
-    return _NAMES.get(Path(name.lower().removesuffix(".gz")).suffix[1:])
+    return _NAMES.get(Path(COMPRESSED_SUFFIX.sub("", name).lower()).suffix[1:])
 
 
 def format_named(name: str) -> str:
@@ -50,25 +57,35 @@ def format_named(name: str) -> str:
     return form
 
 
-def is_zarr(path: Path) -> bool:
+def is_zarr(path: Location) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zarray", ".zgroup"))
 
 
-def open_file(path: Path, reading: Reading) -> Part:
-    form = format_named(reading.format) if reading.format else format_of(path.name)
+def open_file(path: Location, reading: Reading) -> Part:
+    return read_header(*file_at(path, reading.format), reading)
+
+
+def file_at(
+    path: Location, named: str | None, copy_pipe_to: Path | None = None
+) -> tuple[File, str]:
+    """The file, ready to be read as its format needs, and that format."""
+    form = format_named(named) if named else format_of(path.name)
     with explained(str(path)):
-        if str(path) != "-" and path.is_dir():
-            file, form = File(str(path), lambda preview: None, path=path), "zarr"
-        else:
-            # A row count can begin with gzip's magic bytes.
-            counted = form is not None and form.endswith("bin") and path.suffix.lower() != ".gz"
-            file = File.at(path, may_be_gzipped=not counted)
-            form = form or _recognise(file)
-        if form in _NEED_PLAIN_FILE and file.size is None:
-            raise InvalidInput(f"{file.name}: {form} cannot be piped or gzipped; give a plain file")
-        module, function = _FORMATS[form][0].split(".")
-        reader = getattr(import_module(f"{__name__}.{module}"), function)
-        part = reader(file, replace(reading, format=form))
+        if str(path) != STDIN and path.is_dir():
+            return File(str(path), lambda preview: None, path=path), "zarr"
+        # A row count can begin with a compressor's magic bytes.
+        counted = form is not None and form.endswith("bin")
+        file = File.at(path, not counted or bool(COMPRESSED_SUFFIX.search(path.name)), copy_pipe_to)
+        form = form or _recognise(file)
+        return file.seekable(form) if form in _NEED_TO_SEEK else file, form
+
+
+def read_header(file: File, form: str, reading: Reading) -> Part:
+    module, function = _FORMATS[form][0].split(".")
+    reader = getattr(import_module(f"{__name__}.{module}"), function)
+    guessed = form == "text" and not reading.format
+    with explained(file.name):
+        part = reader(file, replace(reading, format=None if guessed else form))
 
     def guarded(read: Any) -> Any:
         def items(*arguments: int) -> Iterator[Any]:
@@ -83,11 +100,18 @@ def open_file(path: Path, reading: Reading) -> Part:
 
 
 def _recognise(file: File) -> str:
-    head = file.head(8)
+    head = file.head(64)
     for magic, form in _MAGIC.items():
         if head.startswith(magic):
             return form
-    if file.name.lower().endswith(_UNSUPPORTED):
+    if head.startswith(b"PK\3\4") and re.match(rb"[^\0]*?\.npy", head[30:]):
+        return "npz"
+    if re.match(rb"(?s)..\0\0\0\0\0\0\{", head):
+        return "safetensors"
+    name = COMPRESSED_SUFFIX.sub("", file.name).lower()
+    if name.endswith(".bin") and re.match(rb"\d+ \d+\s", head):
+        return "glove"
+    if name.endswith(UNSUPPORTED):
         raise InvalidInput(
             f"{file.name}: the name tells no format that can be read; convert the file, or give "
             f"{flag('format')} one of {', '.join(_FORMATS)}"

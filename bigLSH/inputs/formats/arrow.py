@@ -1,37 +1,45 @@
-"""Parquet files, Arrow files and Arrow tables."""
+"""Parquet files, Arrow files, and tables of any library that speaks Arrow."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from bigLSH.errors import WrongType
-from bigLSH.inputs.columns import Choice, Column, Kind, choose_columns
-from bigLSH.inputs.files import File, require
+from bigLSH.inputs.columns import Column
+from bigLSH.inputs.failures import explained, require
+from bigLSH.inputs.files import File
+from bigLSH.inputs.formats import arrow_arrays as arrays
 from bigLSH.inputs.limits import check_size
-from bigLSH.inputs.members import sorted_sets
-from bigLSH.inputs.numbers import wrong_length
-from bigLSH.inputs.parts import Chunk, Faults, Part, shown
+from bigLSH.inputs.meaning import choose_columns
+from bigLSH.inputs.parts import Chunk, Faults, Part, empty_part
 from bigLSH.inputs.reading import Reading
 
 # (column names, rows wanted at a time, first row wanted) -> (first row, record batch) in turn
 Batches = Callable[[list[str], int, int], Iterable[tuple[int, Any]]]
 
 _SAMPLE_ROWS = 32
-_READ_BUFFER = 1 << 20
+_READ_BUFFERS = 16 << 20  # for all columns together
 _DECODED_BYTES = 2_000_000  # Parquet's decoder needs several times this, and is fastest in cache
+_PYTHON_BYTES = 8  # for each byte of Arrow's
 
 
 def parquet_part(file: File, reading: Reading) -> Part:
     parquet = require("pyarrow.parquet", "arrow", file.name)
 
-    def opened() -> Any:
+    @contextmanager
+    def opened(buffer: int) -> Iterator[Any]:
         # With a buffer and no prefetch, a row group is read page by page instead of whole.
-        return parquet.ParquetFile(file.name, buffer_size=_READ_BUFFER, pre_buffer=False)
+        options = {"buffer_size": buffer, "pre_buffer": False, "page_checksum_verification": True}
+        with file.open() as stream, parquet.ParquetFile(file.local or stream, **options) as table:
+            yield table
 
     def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
-        with opened() as table:
+        most = 1 << 20 if file.local or step == _SAMPLE_ROWS else 4 << 20  # a request is slow
+        with opened(max(1 << 14, min(most, _READ_BUFFERS // max(1, len(names))))) as table:
             first = 0
             for group in range(table.num_row_groups):
                 rows = table.metadata.row_group(group).num_rows
@@ -40,9 +48,9 @@ def parquet_part(file: File, reading: Reading) -> Part:
                     yield from _numbered(read, first)
                 first += rows
 
-    with opened() as table:
+    with opened(0) as table:
         schema, rows = table.schema_arrow, table.metadata.num_rows
-    return _part(file.name, schema, rows, batches, reading, _DECODED_BYTES)
+    return _part(file.name, schema, rows, batches, reading)
 
 
 def ipc_part(file: File, reading: Reading) -> Part:
@@ -50,37 +58,74 @@ def ipc_part(file: File, reading: Reading) -> Part:
     pa = require("pyarrow", "arrow", file.name)
     opener = pa.ipc.open_file if file.head(6) == b"ARROW1" else pa.ipc.open_stream
 
+    def opened() -> Any:
+        return pa.memory_map(file.local) if file.local else file.open()
+
     def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
-        with pa.memory_map(file.name) as mapped:
-            reader = opener(mapped)
+        with opened() as stream:
+            reader = opener(stream)
             if opener is pa.ipc.open_file:
                 reader = map(reader.get_batch, range(reader.num_record_batches))
             for first, batch in _numbered(reader, 0):
                 batch.validate(full=True)  # damaged offsets would be followed blindly
                 yield first, batch
 
-    with pa.memory_map(file.name) as mapped:
-        schema = opener(mapped).schema
-    return _part(file.name, schema, None, batches, reading)
+    with opened() as stream:
+        schema = opener(stream).schema
+    rows = sum(len(b) for _, b in batches([], 1, 0)) if _range_index(schema) else None
+    return _part(file.name, schema, rows, batches, reading)
 
 
 def arrow_part(source: Any, reading: Reading, name: str) -> Part:
     pa = require("pyarrow", "arrow", name)
+    if hasattr(source, "with_format"):
+        return _hugging_face_part(source, reading, name)
+    if hasattr(source, "scanner"):
+        return _dataset_part(source, reading, name)
+    if hasattr(source, "projected_schema"):  # a dataset's scanner
+        source = source.to_reader()
     if isinstance(source, pa.RecordBatchReader):
         head = next(filter(len, source), None)  # kept, because it is read twice
         stream = chain([head], source) if head else ()
         passes = iter([[head] if head else [], stream])
         return _part(name, source.schema, None, lambda *_: _numbered(next(passes), 0), reading)
     if not hasattr(source, "schema"):
-        source = {"points": pa.chunked_array(source if _is_stream(source) else [source])}
+        column = pa.chunked_array(source if hasattr(source, "__arrow_c_stream__") else [source])
+        source = {"points": column}
     table = pa.table(source)
     return _part(
         name, table.schema, len(table), lambda *_: _numbered(table.to_batches(), 0), reading
     )
 
 
-def _is_stream(source: Any) -> bool:
-    return hasattr(source, "__arrow_c_stream__")
+def _dataset_part(dataset: Any, reading: Reading, name: str) -> Part:
+    from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
+
+    options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1}
+    if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
+        options["use_threads"] = False
+        options["fragment_scan_options"] = ParquetFragmentScanOptions(
+            use_buffered_stream=True, pre_buffer=False, page_checksum_verification=True
+        )
+
+    def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
+        with explained(name):
+            yield from _numbered(dataset.to_batches(columns=names, batch_size=step, **options), 0)
+
+    return _part(name, dataset.schema, None, batches, reading)
+
+
+def _hugging_face_part(dataset: Any, reading: Reading, name: str) -> Part:
+    """Through its own iterator, since its table still holds the rows that were filtered out."""
+
+    def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
+        tables = dataset.with_format("arrow").iter(batch_size=step)
+        return _numbered((b for table in tables for b in table.combine_chunks().to_batches()), 0)
+
+    for _, first in batches([], 1, 0):
+        rows = len(dataset) if hasattr(dataset, "__len__") else None
+        return _part(name, first.schema.remove_metadata(), rows, batches, reading)
+    return empty_part(name)
 
 
 def _numbered(batches: Iterable[Any], first: int) -> Iterator[tuple[int, Any]]:
@@ -90,136 +135,99 @@ def _numbered(batches: Iterable[Any], first: int) -> Iterator[tuple[int, Any]]:
             first += len(batch)
 
 
-def _part(
-    name: str,
-    schema: Any,
-    rows: int | None,
-    batches: Batches,
-    reading: Reading,
-    most_bytes: int | None = None,
-) -> Part:
-    choice = choose_columns([Column(f.name, _kind(f.type)) for f in schema], reading, name)
-    fields = [schema.field(place) for place in choice.points]
-    id_name = None if choice.id is None else schema.field(choice.id).name
-    names = choice.names
-    wanted = list(dict.fromkeys(names if id_name is None else [*names, id_name]))
-    dtype = None if reading.kind == "sets" else _dtype(name, fields, choice)
-    sample = next((batch[:_SAMPLE_ROWS] for _, batch in batches(wanted, _SAMPLE_ROWS, 0)), None)
-    width = None if dtype is None else _width(fields, choice, sample)
+def _frame_index(schema: Any) -> list[Any]:
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def _range_index(schema: Any) -> tuple[str, range] | None:
+    """pandas keeps a RangeIndex in the metadata alone. Its default one says nothing."""
+    for index in _frame_index(schema):
+        if isinstance(index, dict) and (index["name"], index["start"], index["step"]) != (
+            None,
+            0,
+            1,
+        ):
+            name = "" if index["name"] in (None, *schema.names) else str(index["name"])
+            return name, range(index["start"], index["stop"], index["step"])
+    return None
+
+
+def _columns(schema: Any, batches: Batches, reading: Reading) -> tuple[list[Column], Any]:
+    """With the first rows, or None if there are none. Images and the like are not read for it."""
+    index = _frame_index(schema)
+    named = f"{reading.column},{reading.id_column},id,_id".lower().split(",")
+
+    def is_sampled(field: Any) -> bool:
+        asked = any(f"{name}.".startswith(f"{field.name.lower()}.") for name in named)
+        return asked or reading.packed or not re.search(r"(?<!fixed_size_)binary", str(field.type))
+
+    sampled = list(dict.fromkeys(field.name for field in schema if is_sampled(field)))
+    found = batches(sampled or schema.names[:1], _SAMPLE_ROWS, 0)
+    sample = next((batch[:_SAMPLE_ROWS] for _, batch in found), None)
+    columns = []
+    for place, field in enumerate(schema):
+        kind, cells = arrays.kind(field.type), []
+        readable = field.name in sampled and schema.get_field_index(field.name) == place
+        if sample is not None and readable and kind not in ("number", "other"):
+            cells = arrays.objects(sample.column(field.name))
+        column = Column.of(field.name, place, cells, is_index=field.name in index)
+        by_cells = kind in ("text", "tokens", "nested", "binary") and column.kind != "empty"
+        columns.append(column if by_cells else replace(column, kind=kind))
+    return columns, sample
+
+
+def _part(name: str, schema: Any, rows: int | None, batches: Batches, reading: Reading) -> Part:
+    columns, sample = _columns(schema, batches, reading)
+    if sample is None and any(column.kind in ("text", "nested") for column in columns):
+        return empty_part(name)  # only cells could tell what these hold
+    index_name, labels = _range_index(schema) or ("", range(0))
+    if labels and len(labels) == rows:  # else the table has been cut since
+        columns.append(Column.of(index_name, len(schema), labels[:_SAMPLE_ROWS], is_index=True))
+    choice = choose_columns(columns, reading, name)
+    label, point_of = choice.label, choice.point_maker(name)
+    stored = [c for c in (*choice.points, label) if c and c.place < len(schema)]
+    wanted = list(dict.fromkeys(columns[column.place].name for column in stored))
+    dtypes = [arrays.number_type(schema.field(c.place).type, c.path) for c in choice.points]
+    typed = all(dtype is not None for dtype in dtypes)
+    dtype = np.result_type(*{np.float64 if dtype is None else dtype for dtype in dtypes})
+    width = choice.width
+    if reading.kind != "sets" and not choice.spread and not choice.points[0].path:
+        width = getattr(arrays.storage(schema.field(choice.points[0].place).type), "list_size", 0)
+        width = choice.width or width or None
     check_size(name, rows, width)
-    row_bytes = 100.0
+    # 64-bit words would be rounded if a null made floats of them.
+    in_bulk = typed and reading.shingle is None and not (reading.packed and dtype.itemsize == 8)
+
+    def points(batch: Any, faults: Faults) -> Any:
+        cells = [batch.column(columns[column.place].name) for column in choice.points]
+        found = [arrays.field(*pair) for pair in zip(cells, choice.points, strict=True)]
+        if in_bulk and all(array is not None for array in found):
+            if choice.spread:
+                return np.array(list(map(arrays.numbers, found))).T
+            sets = reading.kind == "sets"
+            values = arrays.members(found[0]) if sets else arrays.vectors(found[0], width, faults)
+            if values is not None:
+                return values
+        return list(map(point_of, zip(*map(arrays.objects, cells), strict=True)))
+
+    def ids(batch: Any, first: int) -> Any:
+        if label is None or label.place == len(schema):
+            return label and list(labels[first : first + len(batch)])
+        return arrays.ids(batch.column(columns[label.place].name), label.path)
+
+    row_bytes = 100.0 + (width or 0) * dtype.itemsize
     if sample is not None:
-        growth = 8 if dtype is None else 1  # a character becomes a 64-bit member
-        row_bytes += growth * sample.select(wanted).nbytes / len(sample)
+        held = sample.select([name for name in wanted if name in sample.schema.names]).nbytes
+        is_plain = in_bulk and reading.kind != "sets" and "0" not in choice.points[0].path
+        row_bytes = max(row_bytes, 100 + (1 if is_plain else _PYTHON_BYTES) * held / len(sample))
 
     def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
-        step = max(1, int(min(max_bytes, most_bytes or max_bytes) / row_bytes))
+        step = max(1, int(min(max_bytes, _DECODED_BYTES) / row_bytes))
         for first, whole in batches(wanted, step, start):
             for at in range(0, len(whole), step):
                 batch, faults = whole[at : at + step], dict[int, str]()
-                columns = [_plain(batch.column(column)) for column in names]
-                if dtype is None:
-                    values = _members(columns[0])
-                elif choice.spread:
-                    values = np.array([_numbers(column) for column in columns]).T
-                else:
-                    values = _vectors(columns[0], width, faults)
-                ids = None if id_name is None else _ids(_plain(batch.column(id_name)))
-                yield Chunk(first + at, values, ids, faults)
+                values = points(batch, faults)
+                yield Chunk(first + at, values, ids(batch, first + at), faults, typed=typed)
 
-    return Part(name, chunks, 0 if sample is None else rows, width, dtype, columns=names)
-
-
-def _storage(type_: Any) -> Any:
-    type_ = getattr(type_, "storage_type", type_)
-    return type_.value_type if hasattr(type_, "index_type") else type_
-
-
-def _plain(column: Any) -> Any:
-    column = getattr(column, "storage", column)
-    return column.dictionary_decode() if hasattr(column, "dictionary_decode") else column
-
-
-def _kind(type_: Any) -> Kind:
-    from pyarrow import types
-
-    type_ = _storage(type_)
-    if hasattr(type_, "value_field"):
-        inner = _kind(type_.value_type)
-        return (
-            "list" if inner in ("integer", "number") else "tokens" if inner == "text" else "other"
-        )
-    if types.is_integer(type_):
-        return "integer"
-    if types.is_floating(type_) or types.is_boolean(type_) or types.is_decimal(type_):
-        return "number"
-    return "text" if "string" in str(type_).split("<")[0] else "other"
-
-
-def _dtype(name: str, fields: list[Any], choice: Choice) -> np.dtype:
-    dtypes = set()
-    for field in fields:
-        if _kind(field.type) not in (("integer", "number") if choice.spread else ("list",)):
-            raise WrongType(
-                f"{name}: column {shown(field.name)} holds {field.type}, not numbers; "
-                "choose another with --column"
-            )
-        type_ = _storage(field.type) if choice.spread else _storage(field.type).value_type
-        spelled = {"halffloat": "float16", "float": "float32"}.get(str(type_), str(type_))
-        dtypes.add(np.dtype("float64" if spelled.startswith("decimal") else spelled))
-    return np.result_type(*dtypes)
-
-
-def _width(fields: list[Any], choice: Choice, sample: Any) -> int | None:
-    if choice.spread:
-        return len(fields)
-    if hasattr(type_ := _storage(fields[0].type), "list_size"):
-        return type_.list_size
-    return None if sample is None else _commonest(_lengths(_plain(sample.column(fields[0].name))))
-
-
-def _commonest(lengths: np.ndarray) -> int | None:
-    found, first, counts = np.unique(lengths[lengths > 0], return_index=True, return_counts=True)
-    return int(found[np.lexsort((first, -counts))[0]]) if len(found) else None
-
-
-def _lengths(lists: Any) -> np.ndarray:
-    """-1 for a null list."""
-    lengths = lists.value_lengths()
-    return _numbers(lengths.fill_null(-1) if lengths.null_count else lengths)
-
-
-def _numbers(column: Any) -> np.ndarray:
-    """Nulls become NaN."""
-    if column.null_count or str(column.type).startswith("decimal"):
-        return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
-    if str(column.type) == "bool":
-        return _numbers(column.cast("uint8")).view(bool)
-    return np.asarray(column.to_tensor())  # to_numpy would import pandas
-
-
-def _vectors(lists: Any, width: int | None, faults: Faults) -> np.ndarray:
-    lengths, flat = _lengths(lists), _numbers(lists.flatten())
-    width = width or _commonest(lengths) or 0
-    good = (lengths == width) & (lengths > 0)
-    if good.all():
-        return flat.reshape(len(lists), width)
-    for place in np.flatnonzero(~good).tolist():
-        length = int(lengths[place])
-        faults[place] = "the list is null" if length < 0 else wrong_length(length, width)
-    values = np.zeros((len(lists), width), flat.dtype)
-    values[good] = flat[np.repeat(good, np.maximum(lengths, 0))].reshape(good.sum(), width)
-    return values
-
-
-def _members(column: Any) -> Any:
-    if _kind(column.type) == "list" and _kind(column.type.value_type) == "integer":
-        flat = column.flatten()
-        if not column.null_count and not flat.null_count:
-            return sorted_sets(_numbers(flat).astype(np.int64), _lengths(column))
-    return column.to_pylist()
-
-
-def _ids(column: Any) -> np.ndarray | list:
-    whole = _kind(column.type) == "integer" and not column.null_count
-    return _numbers(column) if whole else column.to_pylist()
+    part = choice.part(name, chunks, 0 if sample is None else rows, dtype)
+    return replace(part, width=width)

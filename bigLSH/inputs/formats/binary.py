@@ -91,7 +91,7 @@ def raw_array(
             _skip(file, stream, offset + start * math.prod(shape[1:]) * dtype.itemsize)
             for at in range(start, shape[0], step):
                 slab = _read(file, stream, (min(step, shape[0] - at), *shape[1:]), dtype)
-                # Reaching the end is also what makes gzip and zip test their checksums.
+                # Reaching the end is also what makes a decompressor test their checksums.
                 if at + step >= shape[0] and file.size is None and stream.read(1):
                     raise InvalidInput(f"{file.name} has bytes after its last row; save it again")
                 yield slab

@@ -1,21 +1,27 @@
-"""Files that hold named arrays: zarr, HDF5, .npz and safetensors."""
+"""Files that hold named arrays: zarr, .npz and safetensors."""
 
 import json
+import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.arrays import Array, array_part, chunk_rows, sliced
-from bigLSH.inputs.columns import listed
-from bigLSH.inputs.files import File, require
+from bigLSH.inputs.arrays import Array, array_part, ragged, sliced
+from bigLSH.inputs.failures import require
+from bigLSH.inputs.files import File
 from bigLSH.inputs.formats.binary import npy_array, raw_array
-from bigLSH.inputs.parts import Part, shown
+from bigLSH.inputs.ids import doubting
+from bigLSH.inputs.locations import Remote
+from bigLSH.inputs.meaning import ID_LIKE
+from bigLSH.inputs.parts import Part, Taken, listed, shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
 
+_MOST_HEADER_BYTES = 100_000_000  # as the library allows
 _TENSOR_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}"
     for kind, sizes in (("F", (2, 4, 8)), ("I", (1, 2, 4, 8)), ("U", (1, 2, 4, 8)))
@@ -26,43 +32,44 @@ _TENSOR_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
 def zarr_part(file: File, reading: Reading) -> Part:
     import zarr
 
-    root = zarr.open(file.name, mode="r")
-    if isinstance(root, zarr.Array):
-        return array_part(file.name, sliced(root), reading)
-    arrays = {k: v for k, v in root.members(max_depth=None) if isinstance(v, zarr.Array)}
-    shapes = {key: array.shape for key, array in sorted(arrays.items())}
-    return _chosen_part(file, shapes, lambda key: sliced(arrays[key]), reading)
+    reaching = file.path.reaching if isinstance(file.path, Remote) else nullcontext
 
+    def array(stored: Any) -> Array:
+        whole = sliced(stored)
 
-def hdf5_part(file: File, reading: Reading) -> Part:
-    h5py = require("h5py", "hdf5", file.name)
-    shapes: dict[str, tuple[int, ...]] = {}
-
-    def note(key: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset):
-            shapes[key] = node.shape or ()
-
-    def dataset(key: str) -> Array:
         def slabs(step: int, start: int) -> Iterator[np.ndarray]:
-            with h5py.File(file.name, "r") as root:
-                data = root[key].asstr("utf-8") if is_text else root[key]
-                yield from (data[at : at + step] for at in range(start, shapes[key][0], step))
+            with reaching():
+                yield from whole.slabs(step, start)
 
-        with h5py.File(file.name, "r") as root:
-            is_text = h5py.check_string_dtype(root[key].dtype) is not None
-            dtype = np.dtype(object) if is_text else root[key].dtype
-            return Array(shapes[key], dtype, slabs, chunk_rows(root[key]))
+        return replace(whole, slabs=slabs)
 
-    with h5py.File(file.name, "r") as root:
-        root.visititems(note)
-    return _chosen_part(file, shapes, dataset, reading)
+    with reaching():
+        # A group's consolidated metadata is a copy, which nothing keeps up to date.
+        root = zarr.open(os.fspath(file.path or ""), mode="r", use_consolidated=False)
+        if isinstance(root, zarr.Array):
+            return array_part(file.name, array(root), reading)
+        arrays = dict(sorted(_zarr_arrays(root)))
+    shapes = {key: stored.shape for key, stored in arrays.items()}
+    return chosen_part(file, shapes, lambda key: array(arrays[key]), reading)
+
+
+def _zarr_arrays(group: Any) -> Iterator[tuple[str, Any]]:
+    import zarr
+
+    for key in group:
+        member = zarr.open(group.store_path / key, mode="r", use_consolidated=False)
+        if hasattr(member, "shape"):
+            yield key, member
+        else:
+            yield from ((f"{key}/{inner}", array) for inner, array in _zarr_arrays(member))
 
 
 def npz_part(file: File, reading: Reading) -> Part:
     def member(key: str) -> Array:
-        def opener(preview: bool) -> Any:
-            with zipfile.ZipFile(file.name) as archive:  # an open member outlives its archive
-                return archive.open(f"{key}.npy")
+        @contextmanager
+        def opener(preview: bool) -> Iterator[Any]:
+            with file.open() as stream, zipfile.ZipFile(stream).open(f"{key}.npy") as member:
+                yield member
 
         return npy_array(File(f"{file.name}[{key}]", opener))
 
@@ -72,19 +79,22 @@ def npz_part(file: File, reading: Reading) -> Part:
         except InvalidInput:  # pickled metadata is an error only if it is chosen
             return ()
 
-    with zipfile.ZipFile(file.name) as archive:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if {"indptr", "indices", "format"} <= set(keys):
         raise InvalidInput(f"{file.name} is a sparse matrix; pass scipy.sparse.load_npz of it")
-    return _chosen_part(file, {key: shape(key) for key in keys}, member, reading)
+    return chosen_part(file, {key: shape(key) for key in keys}, member, reading)
 
 
 def safetensors_part(file: File, reading: Reading) -> Part:
     """The library vets the layout. It maps the file and lacks bfloat16, so rows are read here."""
-    with require("safetensors", "safetensors", file.name).safe_open(file.name, "numpy") as tensors:
-        shapes = {key: tuple(tensors.get_slice(key).get_shape()) for key in tensors.keys()}  # noqa: SIM118
+    library = require("safetensors", "safetensors", file.name)
+    if file.local:
+        with library.safe_open(file.local, "numpy"):
+            pass
     data_start = 8 + int.from_bytes(file.head(8), "little")
-    header = json.loads(file.head(data_start)[8:])
+    header = json.loads(file.head(min(data_start, _MOST_HEADER_BYTES))[8:])
+    shapes = {key: tuple(header[key]["shape"]) for key in sorted(header.keys() - {"__metadata__"})}
 
     def tensor(key: str) -> Array:
         code, offset = header[key]["dtype"], data_start + header[key]["data_offsets"][0]
@@ -100,10 +110,10 @@ def safetensors_part(file: File, reading: Reading) -> Part:
 
         return replace(raw, dtype=np.dtype(np.float32), slabs=widened)
 
-    return _chosen_part(file, shapes, tensor, reading)
+    return chosen_part(file, shapes, tensor, reading)
 
 
-def _chosen_part(
+def chosen_part(
     file: File,
     shapes: Mapping[str, tuple[int, ...]],
     array: Callable[[str], Array],
@@ -118,15 +128,22 @@ def _chosen_part(
         return key.lstrip("/")
 
     key = named(reading.column, "column") if reading.column else _infer(file, shapes, reading)
-    if reading.id_column == NO_IDS:
-        id_key = None
-    elif reading.id_column:
-        id_key = named(reading.id_column, "id_column")
-    else:
-        found = [name for name in shapes if name.lower() in ("id", "ids") and name != key]
-        id_key = found[0] if found and reading.role == "points" else None
-    ids = array(id_key) if id_key else None
-    return array_part(f"{file.name}[{key}]", array(key), reading, ids)
+    name, points, id_key, doubted = f"{file.name}[{key}]", array(key), None, None
+    if (sizes := f"size_{key}") in shapes and len(shapes[key]) == 1:
+        if reading.kind != "sets":
+            raise InvalidInput(f"{name} holds sets, of the sizes in {sizes}; give --metric jaccard")
+        points = ragged(name, points, array(sizes))
+    if reading.id_column not in (None, NO_IDS):
+        id_key = named(str(reading.id_column), "id_column")
+    elif reading.id_column is None and reading.role == "points":
+        id_key = next((k for k in shapes if k.lower() in ("id", "ids") and k != key), None)
+        alike = (k for k in shapes if shapes[k] == points.shape[:1] and k not in (key, id_key))
+        doubted = None if id_key else next(filter(ID_LIKE.fullmatch, alike), None)
+    label = id_key or doubted
+    part = array_part(name, points, reading, array(label) if label else None)
+    passed = [other for other in shapes if other not in (key, id_key, sizes)]
+    part.taken = Taken(shown(key), id_key and shown(id_key), passed)
+    return doubting(part, doubted)
 
 
 def _infer(file: File, shapes: Mapping[str, tuple[int, ...]], reading: Reading) -> str:
@@ -134,7 +151,9 @@ def _infer(file: File, shapes: Mapping[str, tuple[int, ...]], reading: Reading) 
     if usual in shapes:
         return usual
     others = [key for key in shapes if key.lower() not in ("id", "ids")]
-    found = [key for key in others if len(shapes[key]) == 2] or others
+    found = [key for key in others if len(shapes[key]) > 1] or others
+    matrices = [key for key in found if len(shapes[key]) == 2 or shapes[key][1:2] == (1,)]
+    found = matrices or found
     if len(found) != 1:
         raise InvalidInput(
             f"{file.name} holds {len(found)} arrays that could be the points ({listed(found)}); "

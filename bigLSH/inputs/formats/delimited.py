@@ -1,128 +1,198 @@
 """CSV, TSV and columns separated by spaces."""
 
 import csv
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from itertools import chain, dropwhile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.columns import Choice, choose_columns
+from bigLSH.inputs.bits import exact_number
+from bigLSH.inputs.cells import are_mostly_numbers, parse_numbers, preview
+from bigLSH.inputs.choice import Choice
+from bigLSH.inputs.columns import dig
 from bigLSH.inputs.files import File
-from bigLSH.inputs.formats.cells import parse_members, parse_numbers, parse_vector, preview
-from bigLSH.inputs.formats.layout import Layout, Row, find_delimiter, find_layout
-from bigLSH.inputs.limits import MAX_LINE
-from bigLSH.inputs.numbers import usual_width
-from bigLSH.inputs.parts import Part, Record, empty_part, record_chunks
+from bigLSH.inputs.formats.layout import Layout, Row, csv_reader, find_delimiter, find_layout
+from bigLSH.inputs.formats.plain_rows import PlainRows
+from bigLSH.inputs.meaning import choose_columns
+from bigLSH.inputs.parts import Chunk, Part, Record, batched, empty_part, record_chunks
 from bigLSH.inputs.reading import Reading, flag
+
+_BATCH_CHARACTERS = 1 << 18
+_PREVIEW_CHARACTERS = 1 << 15
+_TOTAL = ("total", "totals", "grand total", "sum")
+
+
+@dataclass(frozen=True)
+class _Text:
+    file: File
+    reading: Reading
+    delimiter: str
+    skips_spaces: bool  # after a delimiter
+
+    def rows(
+        self,
+        characters: int,
+        layout: Layout | None = None,
+        in_bulk: Callable[[list[str], int], Any] = lambda lines, first_line: None,
+    ) -> Iterator[Any]:
+        """What `in_bulk` makes of each batch of lines or, where that is None, each `Row` in it.
+
+        Without a layout this is a preview, and titles and headers count as rows.
+        """
+        batches = self.file.line_batches(self.reading.encoding, characters, layout is None)
+        line, first_line = 1, layout.first_line if layout else 1
+        for batch in batches:
+            if line == 1 and batch[0].lower().startswith("sep="):  # Excel's hint
+                batch[0] = "\n"
+            above = min(len(batch), max(0, first_line - line))
+            line, batch = line + above, batch[above:]
+            if batch and (whole := in_bulk(batch, line)) is not None:
+                yield whole
+                line += len(batch)
+            else:
+                line = yield from self._split(batch, batches, line, layout)
+
+    def _split(
+        self, batch: list[str], later: Iterator[list[str]], first_line: int, layout: Layout | None
+    ) -> Any:
+        """Yield the rows that are not blank, and return the next line's number."""
+        taken = len(batch)
+
+        def lines() -> Iterator[str]:
+            nonlocal taken
+            yield from batch
+            for more in later:  # a quoted cell runs on
+                taken += len(more)
+                yield from more
+
+        spaced = self.delimiter == " "
+        reader = csv_reader(
+            (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines())
+            if spaced
+            else lines(),
+            self.delimiter,
+            quoting=csv.QUOTE_NONE if self.reading.literal_quotes else csv.QUOTE_MINIMAL,
+            skipinitialspace=spaced or self.skips_spaces,
+            strict=True,
+        )
+        header = layout and layout.repeatable_header  # files joined with cat repeat it
+        while reader.line_num < taken:
+            line = first_line + reader.line_num
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                cause = str(error).replace("\t", "\\t")
+                raise InvalidInput(
+                    f"{self.file.name}, line {line}: a quoted cell is not closed properly "
+                    f"({cause}); if quotes are ordinary text, give {flag('literal_quotes')}"
+                ) from None
+            if any(map(str.strip, cells)) and cells != header:
+                yield line, cells
+        return first_line + taken
 
 
 def delimited_part(file: File, reading: Reading) -> Part:
-    filled = (line for line in file.lines(reading.encoding, preview=True) if line.strip())
-    head = preview(filled)
+    head = preview(line for line in file.lines(reading.encoding, preview=True) if line.strip())
     if not head:
         return empty_part(file.name)
-    delimiter = reading.delimiter or find_delimiter(head, reading)
-    sample = preview(_rows(file, reading, delimiter, previewing=True))
-    layout = find_layout(sample, delimiter, reading, file.name)
+    if reading.text_shingle and not are_mostly_numbers(head):
+        # Punctuation in texts is no sign of a layout. If they are the points, the rule says so.
+        layout = _laid_out(file, head, replace(reading, kind="sets"))[2]
+        if layout:
+            choose_columns(layout.columns, reading, file.name)
+    text, sample, layout = _laid_out(file, head, reading)
     if layout is None:
         return empty_part(file.name)
     if not layout.has_header:  # the numbers that stand in for names mean nothing
         reading = replace(reading, coordinates=())
     choice = choose_columns(layout.columns, reading, file.name)
-    parse = _parser(layout, choice, reading)
+    sample = [row for row in sample if row[0] >= layout.first_line]
+    plain = PlainRows(text.delimiter, len(sample[0][1]), layout, choice)
+    parse = _parser(file.name, layout, choice)
 
-    def body(rows: Iterator[Row]) -> Iterator[Row]:
-        rows = dropwhile(lambda row: row[0] < layout.first_line, rows)
-        # Files joined with cat repeat their header.
-        return (row for row in rows if row[1] != layout.repeatable_header)
+    def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
+        first = 0
+        rows = text.rows(max(1, min(max_bytes // 4, _BATCH_CHARACTERS)), layout, plain.chunk)
+        for is_whole, run in groupby(rows, lambda item: isinstance(item, Chunk)):
+            for chunk in run if is_whole else record_chunks(map(parse, run), max_bytes, has_ids):
+                yield replace(chunk, first=first)
+                first += len(chunk.values)
 
-    def records() -> Iterator[Record]:
-        parsed = map(parse, body(_rows(file, reading, delimiter)))
-        return _doubting_totals(parsed) if choice.spread and has_ids else parsed
+    def id_texts() -> Iterator[list[str]]:
+        rows: Iterable[Any] = [row for row in sample if row[1] != layout.repeatable_header]
+        if not file.one_pass:
+            rows = text.rows(_BATCH_CHARACTERS, layout, plain.integer_ids)
+        for is_whole, run in groupby(rows, lambda item: isinstance(item, list)):
+            if not is_whole:  # else they are known to be integers
+                texts = (_label(layout, choice, cells) for _, cells in run if layout.fits(cells))
+                yield from batched(map(str, texts), _PREVIEW_CHARACTERS)
 
-    has_ids = choice.id is not None
-    part = Part(file.name, lambda size, start: record_chunks(records(), size, has_ids))
-    part.columns = choice.names if layout.has_header else []
-    if reading.kind != "sets":
-        parsed = (parse(row).value for row in body(iter(sample)))
-        part.width = len(choice.points) if choice.spread else usual_width(parsed)
-        part.dtype = np.dtype(np.float64)
-    if (place := choice.id) is not None:
-        held = sample if file.one_pass else None
-
-        def id_texts() -> Iterator[str]:
-            rows = body(iter(held) if held else _rows(file, reading, delimiter))
-            return (layout.id(cells[place]) for _, cells in rows if layout.fits(cells))
-
-        part.id_texts = id_texts
+    has_ids, may_total = choice.label is not None, choice.spread and choice.id
+    read = (lambda *place: _doubting_totals(chunks(*place))) if may_total else chunks
+    part = choice.part(file.name, read)
+    part.columns = part.columns if layout.has_header else []
+    part.id_texts = id_texts if choice.id else None
     return part
 
 
-def _rows(file: File, reading: Reading, delimiter: str, previewing: bool = False) -> Iterator[Row]:
-    """The cells of each row that is not blank, with the line on which it starts."""
-    lines = file.lines(reading.encoding, previewing)
-    first = next(lines, "")
-    lines = chain(["\n" if first.lower().startswith("sep=") else first], lines)  # Excel's hint
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
-    if csv.field_size_limit() < MAX_LINE:  # one setting for the process, so it is only raised
-        csv.field_size_limit(MAX_LINE)
-    reader = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if reading.literal_quotes else csv.QUOTE_MINIMAL,
-        skipinitialspace=delimiter == " " or (delimiter + ' "') in first,
-        strict=True,
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        cause = str(error).replace("\t", "\\t")
-        raise InvalidInput(
-            f"{file.name}, line {line}: a quoted cell is not closed properly ({cause}); "
-            f"if quotes are ordinary text, give {flag('literal_quotes')}"
-        ) from None
+def _laid_out(
+    file: File, head: list[str], reading: Reading
+) -> tuple[_Text, list[Row], Layout | None]:
+    delimiter = reading.delimiter or find_delimiter(head, reading)
+    spaced = 0 < head[0].count(delimiter) == head[0].count(f"{delimiter} ")  # as in "a, b, c"
+    text = _Text(file, reading, delimiter, spaced or f'{delimiter} "' in head[0])
+    sample = preview(text.rows(_PREVIEW_CHARACTERS))
+    layout = find_layout(sample, delimiter, reading, file.name)
+    return text, sample, replace(layout, spaced=True) if layout and spaced else layout
 
 
-def _doubting_totals(records: Iterator[Record]) -> Iterator[Record]:
+def _doubting_totals(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """A spreadsheet's row of totals is not a point. The sums tell it from the word "total"."""
-    sums, count = 0.0, 0
-    for record in records:
-        if record.value is not None:
-            named = record.id.strip(" :").lower() in ("total", "totals", "grand total", "sum")
-            if named and count > 1 and np.allclose(record.value, sums, rtol=1e-3):
-                record = record._replace(fault="it is the total of the rows above")
-            with np.errstate(all="ignore"):
-                sums, count = sums + record.value, count + 1
-        yield record
+    sums, count = np.zeros(()), 0
+    for chunk in chunks:
+        assert isinstance(chunk.values, list | np.ndarray) and isinstance(chunk.ids, list)
+        labels = "".join(filter(None, chunk.ids)).lower()
+        with np.errstate(all="ignore"):
+            if isinstance(chunk.values, np.ndarray) and not ("total" in labels or "sum" in labels):
+                sums, count = sums + chunk.values.sum(axis=0, dtype=float), count + len(chunk.ids)
+            else:
+                for place, (values, label) in enumerate(zip(chunk.values, chunk.ids, strict=True)):
+                    if not isinstance(values, np.ndarray):
+                        continue
+                    named = label.strip(" :").lower() in _TOTAL
+                    if named and count > 1 and np.allclose(values, sums, rtol=1e-3):
+                        chunk.faults[place] = "it is the total of the rows above"
+                    sums, count = sums + values, count + 1
+        yield chunk
 
 
-def _parser(layout: Layout, choice: Choice, reading: Reading) -> Callable[[Row], Record]:
-    first, count = choice.points[0], len(choice.points)
-    adjacent = choice.points == list(range(first, first + count))
-    pick = itemgetter(slice(first, first + count)) if adjacent else itemgetter(*choice.points)
+def _label(layout: Layout, choice: Choice, cells: list[str]) -> Any:
+    label = choice.label
+    return label and dig(layout.id(cells[label.place]), label.path)
+
+
+def _parser(name: str, layout: Layout, choice: Choice) -> Callable[[Row], Record]:
+    places = [column.place for column in choice.points]
+    run = slice(places[0], places[0] + len(places))
+    adjacent = places == list(range(run.start, run.stop))
+    pick, point_of = itemgetter(run) if adjacent else itemgetter(*places), choice.point_maker(name)
+    are_numbers = choice.spread and not any(column.path for column in choice.points)
 
     def parse(row: Row) -> Record:
         line, cells = row
         if not layout.fits(cells):
             fault = f"it has {len(cells)} cells where the other rows have {len(layout.columns)}"
             return Record(line, None, None, fault)
-        label = None if choice.id is None else layout.id(cells[choice.id])
-        if choice.spread:
-            value, why = parse_numbers(layout.numbers(pick(cells)))
-        elif reading.kind != "sets":
-            value, why = parse_vector(cells[first])
-        elif reading.shingle is None:
-            value, why = parse_members(cells[first])
-        else:
-            return Record(line, cells[first], label)
+        label = _label(layout, choice, cells)
+        if not are_numbers:
+            return Record(line, point_of(pick(cells)), label)
+        if choice.reading.packed:
+            return Record(line, list(map(exact_number, layout.numbers(pick(cells)))), label)
+        value, why = parse_numbers(layout.numbers(pick(cells)))
         return Record(line, value, label, why)
 
     return parse

@@ -3,14 +3,16 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.columns import Column, Kind
-from bigLSH.inputs.formats.cells import is_list, is_number, is_truth_value
-from bigLSH.inputs.limits import MAX_DIM, check_size
+from bigLSH.inputs.bits import is_hex
+from bigLSH.inputs.cells import is_number, is_truth_value
+from bigLSH.inputs.columns import Column, Kind, kind_of
+from bigLSH.inputs.limits import MAX_DIM, MAX_LINE, check_size
 from bigLSH.inputs.parts import shown
 from bigLSH.inputs.reading import Reading, flag
 
@@ -23,7 +25,10 @@ _PADDED = re.compile(r"0\d+")
 _NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?\W{0,3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_SWAP_MARKS = str.maketrans(",.", ".,")
+SWAP_MARKS = str.maketrans(",.", ".,")
+_COLLECTIONS = ("list", "tokens", "nested")
+_PLAIN_INTEGERS = re.compile(r"(?:-?(?:0|[1-9][0-9]*)\n)+")
+_PLAIN_FRACTIONS = re.compile(r"(?:-?[0-9]+\.[0-9]+(?:e[+-]?[0-9]+)?\n)+")
 _CERTAIN_COUNT = 4  # columns named 0, 1, 2, 3 above fractions are no coincidence
 _EXTRA_COLUMNS = 1000
 
@@ -42,10 +47,16 @@ class Layout:
         return len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip())
 
     def numbers(self, cells: Sequence[str]) -> Sequence[str]:
-        return [cell.translate(_SWAP_MARKS) for cell in cells] if self.decimal_comma else cells
+        return [cell.translate(SWAP_MARKS) for cell in cells] if self.decimal_comma else cells
 
     def id(self, cell: str) -> str:
         return cell.strip(" ") if self.spaced else cell
+
+
+def csv_reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
+    if csv.field_size_limit() < MAX_LINE:  # one setting for the process, so it is only raised
+        csv.field_size_limit(MAX_LINE)
+    return csv.reader(lines, delimiter=delimiter, **dialect)
 
 
 def find_delimiter(lines: list[str], reading: Reading) -> str:
@@ -73,7 +84,7 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
 
 def _splits_evenly(lines: list[str], delimiter: str) -> bool:
     """For a short table under long titles."""
-    widths = [len(next(csv.reader([line], delimiter=delimiter))) for line in lines[-2:]]
+    widths = [len(next(csv_reader([line], delimiter))) for line in lines[-2:]]
     return len(lines) > 1 and len(set(widths)) == 1
 
 
@@ -99,10 +110,9 @@ def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) 
     names = [cell.strip() for cell in top] if has_header else [str(n + 1) for n in range(width)]
     names[0] = names[0].removeprefix("#").strip() or ("id" if names[0] == "#" else "")
     names = [label or f"Unnamed: {place}" for place, label in enumerate(names)]  # as pandas does
-    counting = "number" in kinds and kinds[0] == "integer" and len(body) > 2
     columns = [
-        Column(label, kind, place == 0 and counting and _counts(by_column[0]))
-        for place, (label, kind) in enumerate(zip(names, kinds, strict=True))
+        Column.of(label, place, _present(by_column[place]), kind=kinds[place])
+        for place, label in enumerate(names)
     ]
     numeric = [cells for cells, kind in zip(by_column, kinds, strict=True) if kind == "number"]
     return Layout(
@@ -135,8 +145,8 @@ def _without_titles(sample: list[Row], reading: Reading) -> list[Row]:
     width = _width(sample)
     for place, ((_, cells), (_, below)) in enumerate(pairwise(sample)):
         if reading.kind == "sets":  # a text looks like a title, unless a header follows
-            dropped = _filled(cells) == 1 and any(_names_columns(row) for _, row in sample[1:10])
-            dropped = dropped and not _names_columns(cells) and width > 1
+            dropped = _filled(cells) == 1 and any(names_columns(row) for _, row in sample[1:10])
+            dropped = dropped and not names_columns(cells) and width > 1
         else:
             has_values = any(map(_is_value, below))
             comment = cells[0].startswith("#") and (len(cells) != width or not has_values)
@@ -148,7 +158,7 @@ def _without_titles(sample: list[Row], reading: Reading) -> list[Row]:
     return sample[-1:]
 
 
-def _names_columns(cells: list[str]) -> bool:
+def names_columns(cells: list[str]) -> bool:
     return any(cell.strip().lower() in ("id", "_id", "text") for cell in cells)
 
 
@@ -156,16 +166,26 @@ def _is_value(cell: str) -> bool:
     cell = cell.strip()
     return (
         is_number(cell)
-        or is_list(cell)
         or is_truth_value(cell)
         or bool(_NUMBER_LIKE.fullmatch(cell))
+        or kind_of([cell]) in _COLLECTIONS
     )
 
 
+def _present(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in _MISSING]
+
+
 def _kind(cells: list[str]) -> Kind:
-    present = [cell for cell in cells if cell.lower() not in _MISSING]
-    if present and 2 * sum(map(is_list, present)) > len(present):
-        return "tokens" if any(quote in present[0] for quote in "'\"") else "list"
+    joined = "\n".join([*cells, ""])  # for a wide table, much quicker than cell by cell
+    if joined.count("\n") == len(cells):
+        if _PLAIN_INTEGERS.fullmatch(joined):
+            return "integer"
+        if _PLAIN_FRACTIONS.fullmatch(joined):
+            return "number"
+    present = _present(cells)
+    if not all(map(is_number, present)) and (kind := kind_of(present)) != "text":
+        return kind
     values = list(filter(_is_value, present))
     if 2 * len(values) < len(present) or any(map(_PADDED.fullmatch, values)):  # 007 is a code
         return "text"
@@ -187,11 +207,15 @@ def _has_header(top: list[str], later: list[list[str]], reading: Reading, name: 
     given = [option.lower() for option in (reading.column, reading.id_column) if option]
     if names & {"id", "_id", *(option for option in given if not option.isdigit())} - {"none"}:
         return True
+    if reading.packed and any(map(is_hex, top)):
+        return False
     kinds = [_kind([row[place].strip() for row in later or [top]]) for place in range(len(top))]
-    telling = [cell for cell, kind in zip(top, kinds, strict=True) if kind != "text"]
+    telling = [
+        cell for cell, kind in zip(top, kinds, strict=True) if kind not in ("text", "binary")
+    ]
     words = [c for c in telling if not _is_value(c) and c.strip().lower() not in _MISSING]
     numbers = [cell for cell in telling if _is_value(cell)]
-    if reading.kind == "sets" and not telling and not _names_columns(top):
+    if reading.kind == "sets" and not telling and not names_columns(top):
         raise _header_doubt(name, top)
     if not numbers:
         return bool(words) or not telling or (not later and not top[0].strip())
@@ -223,7 +247,7 @@ def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) ->
     if reading.decimal or reading.kind == "sets":
         return reading.decimal == ","
     cells = [cell for column in numeric for cell in column]
-    commas = [cell for cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
+    commas = [cell for cell in cells if "," in cell and _DECIMAL_COMMA.fullmatch(cell)]
     if not commas or any("." in cell for cell in cells):
         return False
     if all(map(_THOUSANDS.fullmatch, commas)):

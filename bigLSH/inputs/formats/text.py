@@ -1,35 +1,113 @@
-"""Plain text: a document on each line, or GloVe and word2vec vectors."""
+"""Text whose name does not tell its layout: .txt, standard input, an unknown suffix."""
 
+import json
+import re
 from collections.abc import Iterator
-from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from bigLSH.errors import InvalidInput
+from bigLSH.inputs.cells import are_mostly_numbers, is_number, preview
 from bigLSH.inputs.files import File
-from bigLSH.inputs.formats.cells import is_number, parse_numbers, preview
-from bigLSH.inputs.limits import check_size
-from bigLSH.inputs.members import NEEDS_SHINGLE
-from bigLSH.inputs.numbers import usual_width, wrong_length
-from bigLSH.inputs.parts import Chunk, Part, Record, batched, empty_part, record_chunks
+from bigLSH.inputs.formats import format_of
+from bigLSH.inputs.formats.delimited import delimited_part
+from bigLSH.inputs.formats.jsonl import json_part
+from bigLSH.inputs.formats.layout import csv_reader, names_columns
+from bigLSH.inputs.formats.word_vectors import binary_shape, has_word_vectors, word_vectors_part
+from bigLSH.inputs.members import HoldsText
+from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
 from bigLSH.inputs.reading import NO_IDS, Reading
+
+_TITLE_ROWS = 10
+_NAME = re.compile(r"[\w.:#-]{0,40}")
 
 
 def text_part(file: File, reading: Reading) -> Part:
-    """Text whose name does not tell its layout: .txt, standard input, an unknown suffix."""
-    from bigLSH.inputs.formats.delimited import delimited_part
-    from bigLSH.inputs.formats.jsonl import json_part
+    if reading.kind != "sets" and binary_shape(file):
+        return word_vectors_part(file, reading)
+    lines = preview(file.lines(reading.encoding, preview=True))
+    head = [line for line in lines if line.strip()]
+    may_be_lines = reading.shingle is not None or reading.text_shingle
+    if lines and may_be_lines and reading.column is None:
+        return _table_or_documents(file, head, reading)
+    return _table_part(file, head, reading) if head else empty_part(file.name)
 
-    if reading.shingle is not None and reading.column is None and reading.kind == "sets":
-        return _documents_part(file, reading)
-    head = [line for line in preview(file.lines(reading.encoding, preview=True)) if line.strip()]
-    if not head:
-        return empty_part(file.name)
-    if not (reading.delimiter or reading.header) and _has_word_vectors(head):
+
+def _table_part(file: File, head: list[str], reading: Reading) -> Part:
+    told = reading.delimiter or reading.header or reading.shingle
+    if not told and has_word_vectors(head):
         return word_vectors_part(file, reading)
     if head[0].lstrip().startswith(("[", "{")):
         return json_part(file, reading)
     return delimited_part(file, reading)
+
+
+def _table_or_documents(file: File, head: list[str], reading: Reading) -> Part:
+    """A document may hold anything, so a table must show itself on nearly every line."""
+    named_text = reading.format == "text" or format_of(file.name) == "text"
+    if head and reading.shingle is None and reading.kind != "sets" and are_mostly_numbers(head):
+        if not all(map(is_number, head)):
+            return _table_part(file, head, reading)
+        if not named_text:
+            raise InvalidInput(
+                f"{file.name} can be read as text or as numbers; give --shingle 5 or --metric"
+            )
+    if head and reading.format != "text":
+        found = _json_type(head)
+        if found is dict or (found is list and reading.shingle is None):
+            return json_part(file, reading)
+        if found is str and not named_text:
+            return json_part(file, reading)
+        told = reading.delimiter or reading.header or reading.id_column not in (None, NO_IDS)
+        if told or _is_delimited(head, named_text):
+            try:
+                return delimited_part(file, reading)
+            except HoldsText:
+                raise
+            except InvalidInput as error:
+                raise type(error)(f"{error}; or --format text for a document a line") from None
+    if reading.shingle is None:
+        raise HoldsText(file.name)
+    return _documents_part(file, reading)
+
+
+def _json_type(head: list[str]) -> type | None:
+    """What most lines are in JSON. A document that spans lines counts as objects."""
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', "".join(head[:3])) and not _parsed(head[0]):
+        return dict
+    types = [type(_parsed(line)) for line in head]
+    if len(head) == 1 and types == [list] and dict in map(type, _parsed(head[0])[:1]):
+        return dict
+    return next((t for t in (dict, list, str) if 2 * types.count(t) > len(types)), None)
+
+
+def _parsed(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _is_delimited(head: list[str], named_text: bool) -> bool:
+    """Rows of one width, under a header that has `id` or `text`.
+
+    Where no name says that this is text, tabs, a row of bare names or a column of numbers suffice.
+    """
+    if not named_text and head[0].strip().strip('"').lower() == "text":
+        return True
+    for delimiter in "\t,;|":
+        rows = list(csv_reader(head, delimiter))
+        top = next((n for n, row in enumerate(rows[:_TITLE_ROWS]) if names_columns(row)), None)
+        first, *body = rows[top or 0 :]
+        if len(body) > 2 and len(body[-1]) < len(first):
+            body.pop()  # the preview may end within a quoted cell
+        fitting = [row for row in body if len(row) == len(first)]
+        if len(first) < 2 or not body or 4 * len(fitting) < 3 * len(body):
+            continue
+        numbered = any(all(is_number(row[n]) for row in fitting) for n in range(len(first)))
+        hinted = delimiter == "\t" or all(map(_NAME.fullmatch, first)) or numbered
+        if top is not None or (hinted and not named_text and len(fitting) == len(body)):
+            return True
+    return False
 
 
 def _documents_part(file: File, reading: Reading) -> Part:
@@ -44,83 +122,3 @@ def _documents_part(file: File, reading: Reading) -> Part:
             first += len(batch)
 
     return Part(file.name, chunks)
-
-
-def _fields(line: str) -> list[str]:
-    """Only the ASCII space separates: a token may hold any other kind."""
-    return line.rstrip(" \t\r\n").split(" ")
-
-
-def _declared_shape(head: list[str]) -> tuple[int, int] | None:
-    """word2vec's first line: the count of rows and their dimension."""
-    first = _fields(head[0])
-    if len(first) != 2 or not all(field.isascii() and field.isdigit() for field in first):
-        return None
-    rows, width = map(int, first)
-    later = [_fields(line) for line in head[1:]]
-    if width == 1:  # as wide as a row
-        return (rows, width) if later and not is_number(later[0][0]) else None
-    return (rows, width) if any(len(fields) > 2 for fields in later) else None
-
-
-def _has_word_vectors(head: list[str]) -> bool:
-    if _declared_shape(head):
-        return True
-    rows = [_fields(line) for line in head]
-    first = rows[0]
-    if len(first) < 2 or not all(map(is_number, first[1:])) or first[0] in ("id", "#"):
-        return False
-    if not first[0] or any(mark in first[0][1:] for mark in ",;\t"):
-        return False
-    return 2 * sum(not is_number(fields[0]) for fields in rows) > len(rows)
-
-
-def word_vectors_part(file: File, reading: Reading) -> Part:
-    if reading.kind == "sets":
-        raise InvalidInput(f"{file.name}: {NEEDS_SHINGLE}")
-    head = [line for line in preview(file.lines(reading.encoding, preview=True)) if line.strip()]
-    if not head:
-        return empty_part(file.name)
-    declared = _declared_shape(head)
-    rows, width = declared or (None, (usual_width(map(_fields, head)) or 1) - 1)
-    check_size(file.name, rows or 1, width)
-    if rows is not None and file.size is not None and 2 * rows * width > file.size:
-        raise _wrong_count(file, f"{rows:,} rows of {width} values", f"{file.size:,} bytes")
-
-    def numbered() -> Iterator[tuple[int, str]]:
-        lines = enumerate(file.lines(reading.encoding), 1)
-        filled = ((number, line) for number, line in lines if line.strip(" \t\r\n"))
-        if declared:
-            next(filled)
-        return filled
-
-    def records() -> Iterator[Record]:
-        count = 0
-        for count, (number, line) in enumerate(numbered(), 1):
-            if rows is not None and count > rows:
-                raise _wrong_count(file, f"{rows:,} rows", "more")
-            yield _record(number, _fields(line), width)
-        if rows not in (None, count):
-            raise _wrong_count(file, f"{rows:,} rows", f"{count:,}")
-
-    def tokens() -> Iterator[str]:
-        lines = head[bool(declared) :] if file.one_pass else (line for _, line in numbered())
-        return (" ".join(_fields(line)[:-width]) for line in lines)
-
-    part = Part(file.name, lambda size, start: record_chunks(records(), size, True), rows, width)
-    return replace(part, dtype=np.dtype(np.float64), id_texts=tokens)
-
-
-def _record(number: int, fields: list[str], width: int) -> Record:
-    token = fields[:-width]
-    if not token or (len(token) > 1 and (not token[-1] or is_number(token[-1]))):
-        return Record(number, None, None, wrong_length(len(fields) - 1, width))
-    values, fault = parse_numbers(fields[-width:])
-    return Record(number, values, " ".join(token), fault)
-
-
-def _wrong_count(file: File, claimed: str, held: str) -> InvalidInput:
-    return InvalidInput(
-        f"{file.name}: the first line claims {claimed}, but the file has {held}; "
-        "copy it again, or correct or remove that line"
-    )
