@@ -28,10 +28,11 @@ threading.Thread(target=query).start()
 assert reached.wait(120)
 if not os.fork():
     signal.alarm(120)
-    thread = threading.Thread(target=query)  # locks must be free for any thread
+    query()
+    import numba
+    thread = threading.Thread(target=numba.njit(lambda: 1))  # the locks are free for any thread
     thread.start()
     thread.join()
-    query()
     os._exit(0)
 query()
 sys.exit(os.wait()[1] != 0)
