@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -62,16 +62,16 @@ def ragged(name: str, members: Array, sizes: Array) -> Array:
         )
 
     def slabs(step: int, start: int) -> Iterator[np.ndarray]:
-        flat, held, row = members.slabs(_MEMBERS_AT_ONCE, 0), np.zeros(0, members.dtype), 0
-        for counts in sizes.slabs(step, 0):
+        before = islice(chain.from_iterable(sizes.slabs(_MEMBERS_AT_ONCE, 0)), start)
+        flat = members.slabs(_MEMBERS_AT_ONCE, sum(map(int, before)))
+        held = np.zeros(0, members.dtype)
+        for counts in sizes.slabs(step, start):
             sets = np.empty(len(counts), object)
             for place, count in enumerate(counts.tolist()):
                 while len(held) < count:
                     held = np.concatenate([held, next(flat)])
                 sets[place], held = held[:count], held[count:]
-            row += len(sets)
-            if row > start:
-                yield sets[max(0, len(sets) - (row - start)) :]
+            yield sets
 
     return Array(sizes.shape, np.dtype(object), slabs)
 

@@ -17,13 +17,14 @@ from bigLSH.inputs.parts import listed, shown
 from bigLSH.inputs.reading import flag
 
 # list: of numbers, however written. tokens: a list of strings. nested: fields or lists within it.
-# binary: bytes, raw or in base64. other: what cannot be a point, such as a date.
+# binary: bytes, raw or as text. other: what cannot be a point, such as a date.
 # empty: no cell was seen, so it may hold anything.
 Kind = Literal["list", "tokens", "nested", "binary", "text", "number", "integer", "other", "empty"]
 NUMERIC = ("integer", "number")
 
 UNNAMED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
-_BASE64 = re.compile(r"(?=.*[+/=])[A-Za-z0-9+/]{100,}={0,2}")
+# In base64, as PostgreSQL writes them, and as Python does.
+_BYTES = re.compile(r"(?=.*[+/=])[A-Za-z0-9+/]{100,}={0,2}|\\x[0-9a-f]+|b'.*\\x.*'")
 _MOST_FIELDS, _MOST_DEPTH = 100, 8
 
 
@@ -139,7 +140,7 @@ def _text_kind(cell: str) -> Kind:
     if cells.is_list(cell):
         return "nested" if re.search(r"[\]}][\s,]*[\[{]|:", cell[:10_000]) else "list"
     if not cells.is_bracketed(cell):
-        return "binary" if _BASE64.fullmatch(cell) else "text"
+        return "binary" if _BYTES.fullmatch(cell) else "text"
     if cells.is_spark_vector(cells.decoded(cell)):
         return "list"
     if re.match(r"""\s*(\[\s*)?\{\s*("[^"]*"|'[^']*')\s*:""", cell):

@@ -32,6 +32,8 @@ ID_LIKE = re.compile(
 _LABEL_LIKE = re.compile(r"(?i)labels?|class|target|category|cluster")
 _VECTOR_LIKE = re.compile(r"(?i)(.*[_ .-])?(embeddings?|emb|vectors?|vec|features)")
 _OPAQUE = ("nested", "binary", "empty")
+# A fraction; or several numbers, perhaps in brackets after a name. Not a date or a time.
+_NUMBERS_AS_TEXT = r"[+-]?\d*\.\d+(e[+-]?\d+)?|(\w*[\[{(]|-?[\d.]+[ ,;|])[\d\s.,;:|/eE+\[\]{}()-]*"
 _LONG_WORD = 40  # characters; some scripts have no spaces
 _MANY_NUMBERS = 8
 _LONG_RUN = 8  # rows, which seldom rise, or all differ, by chance
@@ -127,7 +129,8 @@ class _Table:
             wholes += [c for c in holders if are_ids or _VECTOR_LIKE.fullmatch(c.name)]
         if wholes or not numeric:
             return [self._only(wholes, "numbers")]
-        if rivals := [column for column in outer if _may_hide_a_vector(column)]:
+        lone = len(numeric) == 1 and id_column is not None  # a year, far more often than a point
+        if rivals := [c for c in outer if _may_hide_a_vector(c) or (lone and c.kind == "text")]:
             raise self._ask(
                 f"the points could be in {names_of(rivals)} or in the numeric columns "
                 f"({names_of(numeric)}); say which"
@@ -150,7 +153,11 @@ class _Table:
     def _is_outnumbered(self, whole: Column, numeric: list[Column]) -> bool:
         if self.is_hash(whole):  # a checksum, say, beside a byte in each column
             return sum(0 <= min(v) <= max(v) < 256 for c in numeric if (v := c.integers())) >= 4
-        return _is_faint(whole) and len(numeric) > max(2, whole.width or 0)
+        width = whole.width or 0
+        rivalled = len(numeric) > max(2, width) or (
+            _fractional(numeric) > 1 and width < _MANY_NUMBERS
+        )
+        return _is_faint(whole) and rivalled
 
     def _weigh_text(self, texts: list[Column], wholes: list[Column], numeric: list[Column]) -> None:
         """Where the points may be texts as well. Returns only if they are not."""
@@ -158,7 +165,8 @@ class _Table:
         if wholes and not prose:
             return
         # A few numbers beside prose are years and scores.
-        few = len(numeric) < (_MANY_NUMBERS if prose else 2)
+        sure = bool(matches(prose, "text")) or (prose and _fractional(numeric) < 2)
+        few = len(numeric) < (_MANY_NUMBERS if sure else 2)
         if not wholes and (few or self.reading.kind == "sets"):
             raise HoldsText(self.name)
         raise InvalidInput(
@@ -265,6 +273,10 @@ class _Table:
         return None, next(iter(likely), None)
 
 
+def _fractional(numeric: list[Column]) -> int:
+    return sum(column.kind == "number" for column in numeric)
+
+
 def _is_faint(column: Column) -> bool:
     """Whether a list is nested or has no brackets, as a box or a few tags often are."""
     first = next(iter(column.sample), None)
@@ -283,9 +295,10 @@ def _may_hide_a_vector(column: Column) -> bool:
         return True
     if column.kind in NUMERIC:
         return False
-    # A number held as text; or, without a header, an id joined to the first coordinate.
-    fraction = (r"(\S+[ :=|])?" if column.name.isdecimal() else "") + r"[+-]?\d*\.\d+(e[+-]?\d+)?"
-    fractions = (re.fullmatch(fraction, str(cell)) for cell in column.sample)
-    return bool(_VECTOR_LIKE.fullmatch(column.name.strip())) or (
-        bool(column.sample) and all(fractions)
+    # Without a header, an id may be joined to the first coordinate.
+    label = r"(\S+[ :=|])?" if column.name.isdecimal() else ""
+    numbers = (
+        re.fullmatch(f"{label}({_NUMBERS_AS_TEXT})", str(cell)[:200]) for cell in column.sample
     )
+    named = _VECTOR_LIKE.fullmatch(column.name.strip())
+    return bool(named) or (bool(column.sample) and all(numbers))

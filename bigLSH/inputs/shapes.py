@@ -72,7 +72,8 @@ def is_one_point(item: Any, reading: Reading) -> bool:
         return False
     if hasattr(item, "tocsr"):
         return True
-    return len(item) > 0 and not any(_is_whole(v, reading) for v in islice(item, _SAMPLE_ROWS))
+    odd = (value for value in islice(item, _SAMPLE_ROWS) if type(value) not in (float, int))
+    return len(item) > 0 and not any(_is_whole(value, reading) for value in odd)
 
 
 def _is_whole(value: Any, reading: Reading) -> bool:

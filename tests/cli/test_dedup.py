@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -123,3 +124,11 @@ def test_years_are_not_compared_in_place_of_texts(biglsh, refusal):
     assert "--column" in refusal("dedup", "a.csv", "-r", 0.2)
     for columns, keep in (("title", False), ("title,body", True)):
         assert biglsh("dedup", "a.csv", "-r", 0.2, "--column", columns).records[1]["keep"] == keep
+
+
+@pytest.mark.parametrize(
+    "text", ["call 555 1234\ncall 555 9999\n", "id,note,x,y\n1,so so,1.5,2.5\n", "A b,C d\ne f,g\n"]
+)
+def test_a_pipe_that_could_be_two_things_names_a_flag(refusal, monkeypatch, text):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert re.search("--shingle|--format", refusal("dedup", "-", "-r", 0.2))

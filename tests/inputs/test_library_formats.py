@@ -193,6 +193,9 @@ def test_ann_benchmarks_sets(load, tmp_path):
     assert load(path, kind="sets", role="queries").rows == [[3]]
     with pytest.raises(Error, match="--metric jaccard"):
         load(path)
+    save_hdf5(path, train=range(3000), size_train=[1] * 3000, ids=range(3000))
+    got = load(path, kind="sets", start=7)
+    assert got.rows == [[n] for n in got.ids] == [[n] for n in range(7, 3000)]
     save_hdf5(path, train=[4, 2, 9, 1], size_train=[2, 1])
     with pytest.raises(Error, match="add up to 3"):
         load(path, kind="sets")

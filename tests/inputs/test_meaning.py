@@ -62,11 +62,19 @@ def test_a_year_is_not_read_in_place_of_the_vectors(load, table, wrapping):
 
 
 @pytest.mark.parametrize(
-    "cell", [{"x": 0.5, "y": 1.5}, [[1.5, 2], [3, 4]], "AAAA" * 30 + "+w==", "{1:0.5,3:1}"]
+    "cell",
+    [
+        {"x": 0.5, "y": 1.5},
+        [[1.5, 2], [3, 4]],
+        "AAAA" * 30 + "+w==",
+        "{1:0.5,3:1}/5",
+        "\\x0000803f",
+        "1|2",
+    ],
 )
 def test_numbers_beside_what_may_be_a_vector_are_asked_about(load, table, cell):
     with pytest.raises(Error, match="--column"):
-        load(table(id=[7, 8, 9], year=YEARS, e=[cell] * 3))
+        load(table(id=[7, 8, 9], year=YEARS, month=[1, 2, 2], e=[cell] * 3))
     assert load(table(id=[7, 8, 9], year=YEARS, e=[cell] * 3), column="year").rows[1] == [1999]
 
 
@@ -75,6 +83,12 @@ def test_what_cannot_be_seen_or_read_is_asked_about(load, table):
         load(table(year=[2020] * 300, e=[None] * 299 + ["[1, 2]"]))
     with pytest.raises(Error, match="--column"):
         load(table(id=[7], tags=[[1, 2]], embedding=[X]))
+
+
+def test_a_lone_number_beside_a_text_is_asked_about(load, table):
+    with pytest.raises(Error, match="--column"):
+        load(table(id=[7, 8, 9], year=YEARS, e=["AACAPwAA"] * 3))
+    assert load(table(id=[7], x=[0.5], y=[1.5], day=["2020-01-01 12:00"])).rows == [[0.5, 1.5]]
 
 
 def test_a_leading_column_of_distinct_integers_is_asked_about(load, table):
@@ -98,8 +112,8 @@ def test_dotted_paths(load, table):
 
 
 def test_several_text_columns_are_one_document(load, table):
-    source = table(id=[1, 2], title=["a b", None], body=["c d", "e f"])
-    got = load(source, kind="sets", shingle=3, column="title,body")
+    source = table(q=["a b", None], a=["c d", "e f"])
+    got = load(source, kind="sets", shingle=3, column="q,a")
     assert got.rows == load(["a b\nc d", "e f"], kind="sets", shingle=3).rows
     assert not got.source.coordinates
 
@@ -122,7 +136,7 @@ def test_ids_under_another_name_are_asked_about(load, table):
     assert automatic_ids(load(table(row=[0, 1, 2], user_id=[5, 5, 5], v=X)), 9) == [9, 10, 11]
 
 
-@pytest.fixture(params=["frame", "parquet", "feather", "csv"])
+@pytest.fixture(params=["frame", "parquet", "arrow", "csv"])
 def indexed(request, tmp_path):
     def saved(index):
         frame, path = (
@@ -131,7 +145,11 @@ def indexed(request, tmp_path):
         )
         if request.param == "frame":
             return frame
-        getattr(frame, f"to_{request.param}")(path)
+        if request.param == "arrow":
+            with pa.ipc.new_file(path, (table := pa.table(frame)).schema) as writer:
+                writer.write_table(table)
+        else:
+            getattr(frame, f"to_{request.param}")(path)
         return path
 
     return saved

@@ -101,16 +101,28 @@ def arrow_part(source: Any, reading: Reading, name: str) -> Part:
 def _dataset_part(dataset: Any, reading: Reading, name: str) -> Part:
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
 
-    options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1}
-    if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
-        options["use_threads"] = False
-        options["fragment_scan_options"] = ParquetFragmentScanOptions(
-            use_buffered_stream=True, pre_buffer=False, page_checksum_verification=True
-        )
+    is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
+    checked = ParquetFragmentScanOptions(
+        use_buffered_stream=True, pre_buffer=False, page_checksum_verification=True
+    )
+    options = {"use_threads": False, "fragment_scan_options": checked} if is_parquet else {}
+
+    def scanners(**wanted: Any) -> Iterator[Any]:
+        """A scanner reads ahead without bound, so each gets one row group."""
+        try:
+            fragments = dataset.get_fragments() if is_parquet else None
+        except ValueError:  # it is filtered
+            fragments = None
+        if fragments is None:
+            yield dataset.scanner(**wanted, **options)
+        for fragment in fragments or ():
+            for group in fragment.split_by_row_group():
+                yield group.scanner(dataset.schema, **wanted, **options)
 
     def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
         with explained(name):
-            yield from _numbered(dataset.to_batches(columns=names, batch_size=step, **options), 0)
+            found = scanners(columns=names, batch_size=step)
+            yield from _numbered((batch for one in found for batch in one.to_batches()), 0)
 
     return _part(name, dataset.schema, None, batches, reading)
 

@@ -19,6 +19,7 @@ from bigLSH.inputs.reading import Reading, flag
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_USUAL_NAMES = ("id", "_id", "text", "title", "body", "content")
 _INTEGER = re.compile(r"[+-]?\d+")
 _PADDED = re.compile(r"0\d+")
 # Also "1,5", "$3" and "5%": such a column is refused by value, never passed over as text.
@@ -159,7 +160,7 @@ def _without_titles(sample: list[Row], reading: Reading) -> list[Row]:
 
 
 def names_columns(cells: list[str]) -> bool:
-    return any(cell.strip().lower() in ("id", "_id", "text") for cell in cells)
+    return any(cell.strip().lower() in _USUAL_NAMES for cell in cells)
 
 
 def _is_value(cell: str) -> bool:
@@ -204,7 +205,8 @@ def _has_header(top: list[str], later: list[list[str]], reading: Reading, name: 
     if reading.header:
         return reading.header == "yes"
     names = {cell.strip().lower() for cell in top}
-    given = [option.lower() for option in (reading.column, reading.id_column) if option]
+    options = [option.lower() for option in (reading.column, reading.id_column) if option]
+    given = {*options, *(name for option in options for name in option.split(","))}
     if names & {"id", "_id", *(option for option in given if not option.isdigit())} - {"none"}:
         return True
     if reading.packed and any(map(is_hex, top)):

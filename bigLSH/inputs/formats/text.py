@@ -18,7 +18,7 @@ from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
 from bigLSH.inputs.reading import NO_IDS, Reading
 
 _TITLE_ROWS = 10
-_NAME = re.compile(r"[\w.:#-]{0,40}")
+_NAME = re.compile(r"([\w.:#-]{1,40}( \w+){0,2})?")
 
 
 def text_part(file: File, reading: Reading) -> Part:
@@ -45,9 +45,10 @@ def _table_or_documents(file: File, head: list[str], reading: Reading) -> Part:
     """A document may hold anything, so a table must show itself on nearly every line."""
     named_text = reading.format == "text" or format_of(file.name) == "text"
     if head and reading.shingle is None and reading.kind != "sets" and are_mostly_numbers(head):
-        if not all(map(is_number, head)):
+        single = all(map(is_number, head))
+        if not single and ("." in "".join(head) or not has_word_vectors(head)):
             return _table_part(file, head, reading)
-        if not named_text:
+        if not (single and named_text):
             raise InvalidInput(
                 f"{file.name} can be read as text or as numbers; give --shingle 5 or --metric"
             )
@@ -88,7 +89,7 @@ def _parsed(line: str) -> Any:
 
 
 def _is_delimited(head: list[str], named_text: bool) -> bool:
-    """Rows of one width, under a header that has `id` or `text`.
+    """Rows of one width, under a header with a name like `id` or `text`.
 
     Where no name says that this is text, tabs, a row of bare names or a column of numbers suffice.
     """
@@ -101,10 +102,11 @@ def _is_delimited(head: list[str], named_text: bool) -> bool:
         if len(body) > 2 and len(body[-1]) < len(first):
             body.pop()  # the preview may end within a quoted cell
         fitting = [row for row in body if len(row) == len(first)]
-        if len(first) < 2 or not body or 4 * len(fitting) < 3 * len(body):
+        if len(first) < 2 or (top is None and not body) or 4 * len(fitting) < 3 * len(body):
             continue
-        numbered = any(all(is_number(row[n]) for row in fitting) for n in range(len(first)))
-        hinted = delimiter == "\t" or all(map(_NAME.fullmatch, first)) or numbered
+        numeric = [all(is_number(row[n]) for row in fitting) for n in range(len(first))]
+        named = all(map(_NAME.fullmatch, first)) and not all(map(is_number, first))
+        hinted = named or ((delimiter == "\t" or any(numeric)) and not all(numeric))
         if top is not None or (hinted and not named_text and len(fitting) == len(body)):
             return True
     return False
