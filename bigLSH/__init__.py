@@ -7,12 +7,13 @@ from bigLSH import forking  # noqa: F401  # before anything that a fork must wai
 from bigLSH.errors import Error
 
 if TYPE_CHECKING:
-    from bigLSH.filters import NearFilter
+    from bigLSH.evaluation import evaluate
     from bigLSH.index import Index, build, open, plan
+    from bigLSH.near_filter import NearFilter
     from bigLSH.results import Result
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Index", "NearFilter", "Result", "build", "open", "plan"]
+__all__ = ["Error", "Index", "NearFilter", "Result", "build", "evaluate", "open", "plan"]
 
 # Loaded on first use, so that `biglsh --help` does not wait for NumPy and numba.
 _HOMES = {
@@ -20,7 +21,8 @@ _HOMES = {
     "build": "index",
     "open": "index",
     "plan": "index",
-    "NearFilter": "filters",
+    "evaluate": "evaluation",
+    "NearFilter": "near_filter",
     "Result": "results",
 }
 _INTEGRATIONS = ("dask", "sklearn")

@@ -18,7 +18,8 @@ def whole(name: str, value: object, least: int, most: int) -> int:
 
 def number(name: str, value: object, least: float, most: float = 1e300) -> float:
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
-        raise WrongType(f"{name}={value!r} is not a number; give one from {least:g}")
+        start = f" from {least:g}" if least > -1e300 else ""
+        raise WrongType(f"{name}={value!r} is not a number; give one{start}")
     try:
         real = float(value)
     except OverflowError:
@@ -27,8 +28,14 @@ def number(name: str, value: object, least: float, most: float = 1e300) -> float
         limit = (
             f"to {most:g}" if most < 1e300 else "or more" if math.isinf(most) else "or more, finite"
         )
-        raise InvalidInput(f"{name}={value} is out of range; give {least:g} {limit}")
+        wanted = f"{least:g} {limit}" if least > -1e300 else "a finite number"
+        raise InvalidInput(f"{name}={value} is out of range; give {wanted}")
     return real
+
+
+def distance(name: str, value: object, least: float) -> float:
+    """Finite, even where a metric has no `least`."""
+    return number(name, value, max(least, -1e300))
 
 
 def recall(value: object) -> float:

@@ -5,70 +5,89 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bigLSH import checks, info, options
-from bigLSH.building import build as building
-from bigLSH.building import changes, estimate, upkeep
-from bigLSH.building.job import Job
+from bigLSH import checks, families, info, options, warming
 from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId, WrongType
-from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source
+from bigLSH.families.learned.trials import MOST_GIVEN
+from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
+from bigLSH.kernels.request import ALL, ANY, NEAREST, NEVER, Request
+from bigLSH.memory import LEAST_MEMORY, Budget
+from bigLSH.options import AddOptions, BuildOptions, JobOptions, spelled_out
+from bigLSH.progress import Progress
 from bigLSH.resources import format_size, memory_cap, thread_count
 from bigLSH.results import Result
-from bigLSH.searching import joins, queries
-from bigLSH.searching.engine import NEVER, now
+from bigLSH.searching import dedup, engine, join, queries
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
-from bigLSH.settings import Settings
+from bigLSH.settings import Settings, factor, require_duplicates
 from bigLSH.store import columns
 from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import load_latest
+from bigLSH.writing import backup, changes, estimate, verify
+from bigLSH.writing import build as building
+from bigLSH.writing.job import Job
 
-_BUILD_OPTIONS = options.SETTINGS | options.READING | options.JOB
-_ITEMS_BYTES = 8 << 20
-_OnIds = Callable[[np.ndarray], object] | None
+if TYPE_CHECKING:
+    import zarr
+
+_MOST_PLANS = 256
+_OnIds = Callable[[np.ndarray], object]
 
 
+@spelled_out
 def build(
-    source: Any, path: str | Path, *, ids: Any = None, overwrite: bool = False, **keywords: Any
+    source: Any,
+    path: str | Path,
+    *,
+    ids: Any = None,
+    overwrite: bool = False,
+    **keywords: Unpack[BuildOptions],
 ) -> "Index":
     """Build an index in the folder `path`, and open it for reading.
 
     `source` is an array, a path, a list of paths or an iterable of blocks. The usual keywords are
     `metric`, `recall`, `guarantee`, `radius`, `c` and `memory`; docs/api.md lists them all.
     """
-    options.refuse_unknown(keywords, _BUILD_OPTIONS)
+    options.refuse_unknown(keywords, options.BUILD)
     settings, job = options.settings_from(keywords), options.job_from(keywords)
     folder, reading = options.as_path("path", path), options.reading_from(settings, keywords)
     opened = open_source(source, reading, ids)
     building.build(opened, folder, settings, repr(reading), job, overwrite)
-    return Index(folder, memory=job.memory, threads=job.cores)
+    return Index(folder, memory=job.budget.memory, threads=job.cores)
 
 
-def plan(source: Any, *, ids: Any = None, **keywords: Any) -> dict[str, Any]:
+@spelled_out
+def plan(source: Any, *, ids: Any = None, **keywords: Unpack[BuildOptions]) -> dict[str, Any]:
     """What `build` would make of these arguments, with disk, memory and time. Writes nothing."""
-    options.refuse_unknown(keywords, _BUILD_OPTIONS)
+    options.refuse_unknown(keywords, options.BUILD)
     settings, job = options.settings_from(keywords), options.job_from(keywords)
     opened = open_source(source, options.reading_from(settings, keywords), ids)
     return estimate.estimate(opened, settings, job)
 
 
-def open(path: str | Path, mode: Literal["r", "r+"] = "r", **keywords: Any) -> "Index":
-    """Open an index; "r+" allows changes. Keywords: memory, threads, lock_timeout, progress."""
+@spelled_out
+def open(
+    path: str | Path, mode: Literal["r", "r+"] = "r", **keywords: Unpack[JobOptions]
+) -> "Index":
+    """Open an index; "r+" allows changes."""
     return Index(path, mode, **keywords)
 
 
 class Index:
     """An open index. Each call sees the last commit. Threads and forked children may share it."""
 
-    def __init__(self, path: str | Path, mode: str = "r", **keywords: Any) -> None:
+    MOST_CALIBRATION_QUERIES = MOST_GIVEN  # that one call of `calibrate` keeps
+
+    def __init__(self, path: str | Path, mode: str = "r", **keywords: Unpack[JobOptions]) -> None:
         checks.choice("mode", mode, ("r", "r+"))
         options.refuse_unknown(keywords, options.JOB)
         self.path, self.mode, self._keywords = options.as_path("path", path), mode, keywords
-        self._memory = memory_cap(keywords.get("memory"))
+        self._budget = Budget(memory_cap(keywords.get("memory")))
         self._threads = thread_count(keywords.get("threads"))
         self._open_reader: Reader | None = Reader(self.path)
         self._query_reading: tuple[Manifest | None, Reading] = None, Reading()
@@ -80,17 +99,23 @@ class Index:
         *,
         c: float = 1.0,
         recall: float | None = None,
-        only: Any = None,
-        exclude: Any = None,
+        guarantee: bool | None = None,
+        only: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
         threads: int | None = None,
         timeout: float | None = None,
     ) -> Result:
         """The k nearest rows. With `c`, each may be up to c times further than the true one."""
-        terms = self._terms(recall, only, exclude, threads, timeout)
+        deadline = NEVER if timeout is None else _deadline(timeout)
         view, batch, single = self._prepare(q)
-        k, c = checks.whole("k", k, 1, MAX_K), checks.number("c", c, 1)
+        k, c = checks.whole("k", k, 1, MAX_K), factor(view.settings.metric, c)
+        terms = NEAREST, k, math.inf, c, recall, guarantee, threads
+        planned = self._plan(view, queries.plan_search, terms, only, exclude, deadline)
         try:
-            return queries.search(view, batch, single, k, c, terms)
+            hits = engine.answer(view, batch, planned)
+            if single:
+                return queries.one_result(view, planned, hits)
+            return queries.answers(view, planned, hits).as_batch()
         except MemoryError:
             size = format_size(16 * k * len(batch))
             raise NotEnoughMemory(f"the answer takes {size}; ask in smaller batches") from None
@@ -101,16 +126,18 @@ class Index:
         r: float | None = None,
         *,
         recall: float | None = None,
-        only: Any = None,
-        exclude: Any = None,
+        guarantee: bool | None = None,
+        only: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
         threads: int | None = None,
         timeout: float | None = None,
-    ) -> Any:
+    ) -> Result | list[Result]:
         """Every row within r, inclusive: a Result, or a list of them for a batch."""
-        terms = self._terms(recall, only, exclude, threads, timeout)
+        deadline = _deadline(timeout)
         view, batch, single = self._prepare(q)
-        results = queries.within(view, batch, _radius(view, r), terms)
-        return results[0] if single else results
+        terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
+        planned = self._plan(view, engine.plan, terms, only, exclude, deadline)
+        return queries.each_result(view, planned, batch, single)
 
     def near(
         self,
@@ -120,78 +147,143 @@ class Index:
         *,
         give_up: bool = True,
         recall: float | None = None,
-        only: Any = None,
-        exclude: Any = None,
+        guarantee: bool | None = None,
+        only: ArrayLike | None = None,
+        exclude: ArrayLike | None = None,
         threads: int | None = None,
         timeout: float | None = None,
-    ) -> Any:
+    ) -> Result | list[Result]:
         """One row within c * r, or none. If a row lies within r, none is unlikely.
 
         Returns a Result, or a list of them for a batch.
         """
-        terms = self._terms(recall, only, exclude, threads, timeout)
+        deadline = _deadline(timeout)
         view, batch, single = self._prepare(q)
-        c = view.settings.c if c is None else checks.number("c", c, 1)
-        results = queries.near(view, batch, _radius(view, r), c, give_up, terms)
-        return results[0] if single else results
+        r, c = _radius(view, r), factor(view.settings.metric, c, view.settings.c)
+        terms = ANY, 1, c * r, c, recall, guarantee, threads, r, bool(give_up), recall is None
+        planned = self._plan(view, queries.plan_near, terms, only, exclude, deadline)
+        return queries.each_result(view, planned, batch, single)
 
     def pairs(
-        self, r: float | None = None, *, recall: float | None = None, threads: int | None = None
-    ) -> Iterator[joins.Pairs]:
+        self,
+        r: float | None = None,
+        *,
+        recall: float | None = None,
+        guarantee: bool | None = None,
+        threads: int | None = None,
+    ) -> Iterator[join.Pairs]:
         """Blocks of (a, b, distance): each pair of ids within r, once, the earlier row first."""
-        return joins.pairs(self._join(r, recall, threads))
+        return join.pairs(self._join(r, recall, guarantee, threads))
 
     def groups(
-        self, r: float | None = None, *, recall: float | None = None, threads: int | None = None
-    ) -> Iterator[joins.Groups]:
+        self,
+        r: float | None = None,
+        *,
+        recall: float | None = None,
+        guarantee: bool | None = None,
+        threads: int | None = None,
+    ) -> Iterator[dedup.Groups]:
         """Blocks of (ids, group, keep, distance), in row order.
 
         A row is dropped only if it lies within r of an earlier row that is kept, whose id is its
         group. A kept row is its own group, at distance 0.
         """
-        scratch = self._keywords.get("scratch")
-        folder = self.path.parent if scratch is None else options.as_path("scratch", scratch)
-        return joins.Dedup(self._join(r, recall, threads), folder).groups()
+        require_duplicates(self._reader.manifest().settings["metric"])
+        folder = self._scratch or self.path.parent
+        return dedup.Dedup(self._join(r, recall, guarantee, threads), folder).groups()
 
+    @overload
+    def add(
+        self, source: Any, ids: Any = None, *, on_ids: None = None, **keywords: Unpack[AddOptions]
+    ) -> np.ndarray: ...
+
+    @overload
+    def add(
+        self, source: Any, ids: Any = None, *, on_ids: _OnIds, **keywords: Unpack[AddOptions]
+    ) -> int: ...
+
+    @spelled_out
     def add(
         self,
         source: Any,
         ids: Any = None,
         *,
-        lossy: bool = False,
-        on_ids: _OnIds = None,
-        **keywords: Any,
-    ) -> Any:
+        on_ids: _OnIds | None = None,
+        **keywords: Unpack[AddOptions],
+    ) -> np.ndarray | int:
         """Add rows in one durable commit, and return their ids.
 
         With `on_ids`, pass it the ids in blocks after the commit, and return their number.
         """
-        return self._add(source, ids, None, lossy, on_ids, keywords)
+        return self._add(source, ids, None, on_ids, keywords)
 
+    @overload
     def upsert(
         self,
         source: Any,
         ids: Any = None,
-        delete: Any = (),
+        delete: ArrayLike = (),
         *,
-        lossy: bool = False,
-        on_ids: _OnIds = None,
-        **keywords: Any,
-    ) -> Any:
-        """Remove the ids in `delete`, and add rows in place of any with their ids: one commit."""
-        return self._add(source, ids, as_ids(delete), lossy, on_ids, keywords)
+        on_ids: None = None,
+        **keywords: Unpack[AddOptions],
+    ) -> np.ndarray: ...
 
-    def delete(self, ids: Any) -> int:
+    @overload
+    def upsert(
+        self,
+        source: Any,
+        ids: Any = None,
+        delete: ArrayLike = (),
+        *,
+        on_ids: _OnIds,
+        **keywords: Unpack[AddOptions],
+    ) -> int: ...
+
+    @spelled_out
+    def upsert(
+        self,
+        source: Any,
+        ids: Any = None,
+        delete: ArrayLike = (),
+        *,
+        on_ids: _OnIds | None = None,
+        **keywords: Unpack[AddOptions],
+    ) -> np.ndarray | int:
+        """Remove the ids in `delete`, and add rows in place of any with their ids: one commit."""
+        return self._add(source, ids, as_ids(delete), on_ids, keywords)
+
+    def delete(self, ids: ArrayLike) -> int:
         """Remove rows in one durable commit, and return how many existed."""
         return changes.delete(self.path, as_ids(ids), self._job({}))
 
-    def compact(self, **keywords: Any) -> None:
+    @spelled_out
+    def compact(self, **keywords: Unpack[JobOptions]) -> None:
         """Write the live rows afresh, with a new plan. This also mends damaged tables."""
         options.refuse_unknown(keywords, options.JOB)
         changes.compact(self.path, self._job(keywords))
         self._reader.manifest()  # lets go of the old files, which frees their space
 
-    def get(self, ids: Any) -> Any:
+    def calibrate(self, queries: Any) -> None:
+        """Have real queries join the trials of the stop rule, now and after every later change."""
+        job, (view, batch, _) = self._job({}), self._prepare(queries)
+        family = view.family or families.choose(view.settings)
+        if family.promise == "proved" or not isinstance(batch, np.ndarray):
+            raise InvalidInput(f"{self.path} proves its recall for any query; leave calibrate out")
+        if not len(batch):
+            raise InvalidInput("there is no query to calibrate on; give a few hundred")
+        chosen = np.linspace(0, len(batch) - 1, min(len(batch), MOST_GIVEN)).astype(np.int64)
+        changes.calibrate(self.path, batch[chosen], job)
+
+    def warmup(self) -> None:
+        """Compile and load all that this index's calls can need; under "r+", its changes too.
+
+        It builds a small index in `scratch` or the temporary folder, and writes nothing else.
+        """
+        view = self._reader.view()
+        warming.touch(view)
+        warming.rehearse(view.settings, build, self.mode == "r+", self._scratch)
+
+    def get(self, ids: ArrayLike) -> np.ndarray | list[np.ndarray]:
         """The points with these ids, in order; one point for one id."""
         view, wanted = self._reader.view(), as_ids(ids)
         places, found = view.ids.find(wanted)
@@ -207,11 +299,11 @@ class Index:
     def items(self) -> Iterator[tuple[np.ndarray, Any]]:
         """The live (ids, points) of one commit, in blocks, in row order."""
         view = self._reader.view()
-        blocks = view.live_blocks(min(_ITEMS_BYTES, self._memory // 32))
+        blocks = view.live_blocks(self._budget.block_bytes)
         return ((view.ids.of(rows), _as_given(view, points)) for rows, points in blocks)
 
     @property
-    def points(self) -> Any:
+    def points(self) -> "zarr.Array":
         """The stored points as a read-only zarr.Array. Positions are not ids."""
         if "points" not in self._reader.manifest().columns:
             raise InvalidInput(f"{self.path} has never held a point; add some first")
@@ -223,12 +315,13 @@ class Index:
         return info.describe(self._reader.manifest())
 
     def verify(self) -> dict[str, int]:
-        """Check every stored byte against its checksum. Raises on damage."""
-        return upkeep.verify(self._reader.folder)
+        """Check every stored byte, and that each row is filed under its keys. Raises on damage."""
+        budget = Budget(max(self._budget.memory, LEAST_MEMORY))
+        return verify.verify(self._reader.folder, Job(budget, self._threads, Progress()))
 
     def backup(self, path: str | Path) -> None:
         """Copy one commit to a new folder, checking it on the way. Writers may go on meanwhile."""
-        upkeep.backup(self._reader.folder, options.as_path("path", path))
+        backup.backup(self._reader.folder, options.as_path("path", path))
 
     def close(self) -> None:
         self._open_reader = None
@@ -255,56 +348,82 @@ class Index:
             raise InvalidInput(f"{self.path} was closed; open it again")
         return reader
 
+    @property
+    def _scratch(self) -> Path | None:
+        scratch = self._keywords.get("scratch")
+        return None if scratch is None else options.as_path("scratch", scratch)
+
     def _prepare(self, q: Any) -> tuple[View, Points, bool]:
         view = self._reader.view()
         manifest, reading = self._query_reading
         if manifest is not view.manifest:
-            reading, names = options.reading_from(view.settings, {}), view.manifest.coordinates
-            reading = replace(reading, role="queries", coordinates=tuple(names))
+            names = {"coordinates": view.manifest.coordinates}
+            reading = options.query_reading(view.manifest.settings | names)
             self._query_reading = view.manifest, reading
         return view, *as_queries(q, reading, view.manifest.dim)
 
-    def _terms(
-        self, recall: Any, only: Any, exclude: Any, threads: Any, timeout: Any
-    ) -> queries.Terms:
-        deadline = NEVER
-        if timeout is not None:
-            deadline = now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
-        return queries.Terms(
-            None if recall is None else checks.recall(recall),
-            None if only is None else as_ids(only),
-            None if exclude is None else as_ids(exclude),
-            self._threads if threads is None else checks.whole("threads", threads, 1, 4096),
-            deadline,
-        )
+    def _plan(
+        self,
+        view: View,
+        planner: Callable[..., engine.Plan],
+        terms: tuple[Any, ...],
+        only: Any = None,
+        exclude: Any = None,
+        deadline: int = NEVER,
+    ) -> engine.Plan:
+        """`terms` are those of a Request, and then the planner's own. Plain plans are kept."""
+        wanted, k, limit, c, recall, guarantee, threads = terms[:7]
+        recall = view.settings.recall if recall is None else checks.recall(recall)
+        threads = self._threads if threads is None else checks.whole("threads", threads, 1, 4096)
+        if guarantee is not None and not isinstance(guarantee, bool | np.bool_):
+            raise WrongType(f"guarantee={guarantee!r} is not valid; give True or False")
+        is_plain = only is None and exclude is None and deadline == NEVER
+        if is_plain and (planned := view.plans.get(terms)):
+            return planned
+        chosen = queries.selection(view, *(i if i is None else as_ids(i) for i in (only, exclude)))
+        guarantee = view.settings.guarantee if guarantee is None else bool(guarantee)
+        request = Request(wanted, chosen, recall, guarantee, k, limit, c, NEVER, deadline, threads)
+        planned = planner(view, request, *terms[7:])
+        if is_plain:
+            if len(view.plans) >= _MOST_PLANS:
+                view.plans.clear()
+            view.plans[terms] = planned
+        return planned
 
-    def _join(self, r: Any, recall: Any, threads: Any) -> joins.Join:
-        terms, view = self._terms(recall, None, None, threads, None), self._reader.view()
-        recall = terms.recall or view.settings.recall
-        return joins.Join(view, _radius(view, r), recall, terms.threads, self._memory)
+    def _join(self, r: Any, recall: Any, guarantee: Any, threads: Any) -> join.Join:
+        view = self._reader.view()
+        terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
+        return join.Join(view, self._plan(view, engine.plan, terms).request, self._budget)
 
-    def _job(self, keywords: dict[str, Any]) -> Job:
+    def _job(self, keywords: Any) -> Job:
         if self.mode != "r+":
             raise ReadOnly(f"{self._reader.folder} is open for reading; open it with mode='r+'")
         self._reader.manifest()
-        return options.job_from({"progress": False} | self._keywords | keywords)
+        return options.job_from({"progress": False, **self._keywords, **keywords})
 
     def _add(
-        self, source: Any, ids: Any, delete: Any, lossy: bool, on_ids: _OnIds, keywords: Any
+        self, source: Any, ids: Any, delete: Any, on_ids: _OnIds | None, keywords: Any
     ) -> np.ndarray | int:
-        options.refuse_unknown(keywords, (options.READING | options.JOB) - {"shingle"})
+        options.refuse_unknown(keywords, options.ADD)
         if on_ids is not None and not callable(on_ids):
             raise WrongType(f"on_ids must be a function, not {type(on_ids).__name__}")
         job, manifest = self._job(keywords), self._reader.manifest()
         settings = Settings(**manifest.settings)
         reading = options.reading_from(settings, keywords)
         opened = open_source(source, replace(reading, coordinates=tuple(manifest.coordinates)), ids)
+        lossy = keywords.get("lossy", False)
         return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids)
+
+
+def _deadline(timeout: Any) -> int:
+    if timeout is None:
+        return NEVER
+    return engine.now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
 
 
 def _radius(view: View, r: Any) -> float:
     if r is not None:
-        return checks.number("r", r, 0)
+        return checks.distance("r", r, view.metric.least)
     if view.settings.radius is None:
         raise InvalidInput("this index was built without a radius; give r= (-r)")
     return view.settings.radius
@@ -314,6 +433,4 @@ def _as_given(view: View, points: Points) -> Any:
     """Stored points in the form that the index takes them in."""
     if isinstance(points, Sets):
         return np.split(points.values, points.offsets[1:-1]) if len(points) else []
-    if view.metric.kind == "bits" and not view.settings.packed:
-        return np.unpackbits(points.astype(np.uint8), axis=1, count=view.manifest.dim)
-    return points
+    return unpacked(points, options.query_reading(view.manifest.settings), view.manifest.dim)

@@ -29,7 +29,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "metric": settings.metric,
         "packed": settings.packed,
         "recall": settings.recall,
-        "promise": family.promise if manifest.plan else "exact",
+        "promise": _promise(manifest, settings),
         **{name: value for name, value in optional.items() if value is not None},
         **plan,
         "seed": settings.seed,
@@ -44,12 +44,23 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "codes_bytes": column_bytes("codes"),
         "compact_advice": _compact_advice(manifest),
         "sources": list(manifest.sources),
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.version,
     }
+
+
+def _promise(manifest: Manifest, settings: Settings) -> str:
+    if manifest.plan is None:
+        return "exact"
+    return "proved" if settings.guarantee else families.FAMILIES[manifest.plan["family"]].promise
 
 
 def _compact_advice(manifest: Manifest) -> str | None:
     """Why compacting would pay, if it would."""
+    if manifest.version < FORMAT_VERSION:
+        return (
+            f"it has format {manifest.version}; compact upgrades it to format {FORMAT_VERSION}, "
+            "which is faster and checks every read"
+        )
     if manifest.deleted_rows > _DELETED_SHARE * manifest.rows:
         return f"{manifest.deleted_rows / manifest.rows:.0%} of the stored rows are deleted"
     if len(manifest.tables) > _SEGMENTS:

@@ -1,8 +1,23 @@
 """A batch of sets, the points of the Jaccard metric."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+
+def starts_of(counts: np.ndarray | list[int]) -> np.ndarray:
+    """Where runs of these lengths start, and the last one ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def places_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The places in some runs, one run after another."""
+    places = np.repeat(starts + counts - counts.cumsum(), counts)
+    places += np.arange(len(places))
+    return places
 
 
 @dataclass(frozen=True)
@@ -17,9 +32,7 @@ class Sets:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Sets":
         starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
-        offsets = np.concatenate([[0], np.cumsum(ends - starts)])
-        places = np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])
-        return Sets(self.values[places], offsets)
+        return Sets(self.values[places_of(starts, ends - starts)], starts_of(ends - starts))
 
     @property
     def nbytes(self) -> int:
@@ -29,9 +42,12 @@ class Sets:
 Points = np.ndarray | Sets
 
 
-def concatenate(parts: list[Points]) -> Points:
+def concatenate(parts: Sequence[Points]) -> Points:
+    """A single part is returned as it is."""
+    if len(parts) == 1:
+        return parts[0]
     sets = [part for part in parts if isinstance(part, Sets)]
     if not sets:
         return np.concatenate([part for part in parts if isinstance(part, np.ndarray)])
-    sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in sets)])
-    return Sets(np.concatenate([part.values for part in sets]), np.cumsum(sizes))
+    sizes = np.concatenate([np.diff(part.offsets) for part in sets])
+    return Sets(np.concatenate([part.values for part in sets]), starts_of(sizes))

@@ -29,7 +29,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         checks.choice("metric", self.metric, METRICS)
+        metric = METRICS[self.metric]
         checks.choice("plan", self.plan, ("sample", "theorem"))
+        if self.radius is not None:
+            refuse_if_signed(self.metric, "radius= at build", "give each query its own r")
         self.recall = checks.recall(self.recall)
         self.c = checks.number("c", self.c, 1)
         self.seed = checks.whole("seed", self.seed, 0, 2**64 - 1)
@@ -46,15 +49,36 @@ class Settings:
                 setattr(self, name, checks.number(name, getattr(self, name), *limits))
         if self.plan == "theorem" and not (self.radius and self.c > 1):
             raise InvalidInput("plan='theorem' needs a radius above 0 and c above 1")
-        if self.reduce and self.metric not in ("euclidean", "cosine"):
+        if self.reduce and "e2lsh" not in metric.families:
             raise InvalidInput(f"reduce= does not preserve {self.metric} distances; leave it out")
-        if self.shingle is not None and self.metric != "jaccard":
+        if self.shingle is not None and metric.kind != "sets":
             raise InvalidInput("shingle= turns text into sets; use it with metric='jaccard'")
-        if self.packed and self.metric != "hamming":
+        if self.packed and metric.kind != "bits":
             raise InvalidInput("packed=True means packed bits; use it with metric='hamming'")
 
     @property
     def wants_random_family(self) -> bool:
         given = (self.radius, self.reduce, self.width, self.hashes_per_table)
         several_tables = (self.n_tables or 1) > 1
-        return self.guarantee or several_tables or any(value is not None for value in given)
+        return several_tables or any(value is not None for value in given)
+
+
+def refuse_if_signed(metric: str, what: str, remedy: str) -> None:
+    if METRICS[metric].least < 0:
+        raise InvalidInput(
+            f"{what} has no meaning under metric={metric!r}, where distances can be negative and "
+            f"a row need not be nearest to itself; {remedy}"
+        )
+
+
+def factor(metric: str, c: object, default: float = 1.0) -> float:
+    """How many times too far an answer may be."""
+    if c is None:
+        return 1.0 if METRICS[metric].least < 0 else default
+    if (checked := checks.number("c", c, 1)) != 1:
+        refuse_if_signed(metric, f"a factor c={checked:g}", "leave c out")
+    return checked
+
+
+def require_duplicates(metric: str) -> None:
+    refuse_if_signed(metric, "grouping duplicates", "use cosine or euclidean, or list pairs")

@@ -15,6 +15,7 @@ from bigLSH import checks, options
 from bigLSH.errors import InvalidInput, MissingExtra
 from bigLSH.inputs import MAX_K
 from bigLSH.resources import DEFAULT_MEMORY
+from bigLSH.sets import starts_of
 from bigLSH.store import disk
 
 try:
@@ -186,7 +187,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _fitted_blocks(self) -> Iterator[Any]:
         for _, points in self.index_.items():
             if self.effective_metric_ == "jaccard":
-                members, starts = np.concatenate(points), np.cumsum([0, *map(len, points)])
+                members, starts = np.concatenate(points), starts_of(list(map(len, points)))
                 shape = len(points), self.n_features_in_
                 points = sparse.csr_array((np.ones(len(members), bool), members, starts), shape)
             yield points

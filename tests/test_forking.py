@@ -43,7 +43,7 @@ sys.exit(os.wait()[1] != 0)
     ("event", "name", "cached"),
     [
         ("exec", "bigLSH/index.py", True),
-        ("exec", "bigLSH/kernels/compiler.py", True),
+        ("exec", "bigLSH/kernels/simd/compiler.py", True),
         ("open", "/kernels-", True),
         ("exec", "numba/np/linalg.py", False),
     ],

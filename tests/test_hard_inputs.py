@@ -8,9 +8,9 @@ import bigLSH
 
 VECTOR_FAMILIES = {
     "learned": {},
-    "e2lsh": {"guarantee": True},
+    "e2lsh": {"family": "e2lsh"},
     "learned cosine": {"metric": "cosine"},
-    "e2lsh cosine": {"metric": "cosine", "guarantee": True},
+    "e2lsh cosine": {"metric": "cosine", "family": "e2lsh"},
     "cauchy": {"metric": "manhattan"},
 }
 
@@ -111,7 +111,7 @@ def test_a_query_far_from_everything(tmp_path, options, distance):
 @pytest.mark.parametrize("dim", [1, 2, 33])
 def test_few_and_odd_dimensions(tmp_path, dim):
     points = np.random.default_rng(0).normal(size=(8150, dim))
-    for name, options in (("learned", {}), ("e2lsh", {"guarantee": True})):
+    for name, options in (("learned", {}), ("e2lsh", {"family": "e2lsh"})):
         index = bigLSH.build(points[150:], tmp_path / name, **options)
         assert_agrees(index, points[150:], points[:150], may_scan=(name, dim) == ("e2lsh", 33))
 
@@ -146,11 +146,11 @@ def test_a_row_that_is_not_finite(tmp_path, bad):
         index.search(points[17])
 
 
-@pytest.mark.parametrize("guarantee", [False, True])
-def test_zero_vectors_under_cosine(tmp_path, guarantee):
+@pytest.mark.parametrize("family", ["learned", "e2lsh"])
+def test_zero_vectors_under_cosine(tmp_path, family):
     points = folded(4000)
     points[[5, 9]] = 0
-    index = bigLSH.build(points, tmp_path, metric="cosine", guarantee=guarantee)
+    index = bigLSH.build(points, tmp_path, metric="cosine", family=family)
     found = index.search(np.zeros(32), 3)
     assert (found.ids[:2].tolist(), found.distances.tolist()) == ([5, 9], [0, 0, 1])
     assert index.search(points[6], 1).ids.tolist() == [6]

@@ -10,9 +10,9 @@ from bigLSH.searching import engine
 POINTS, QUERIES = folded(20_000), folded(100, seed=1)
 
 
-@pytest.fixture(scope="module", params=[{}, {"guarantee": True}], ids=["learned", "e2lsh"])
+@pytest.fixture(scope="module", params=["learned", "e2lsh"])
 def index(request, tmp_path_factory):
-    return bigLSH.build(POINTS, tmp_path_factory.mktemp("index"), **request.param)
+    return bigLSH.build(POINTS, tmp_path_factory.mktemp("index"), family=request.param)
 
 
 def test_recall_one_is_an_exact_scan(index):
@@ -84,6 +84,7 @@ def test_a_timeout_gives_the_best_so_far(index):
 def ticks(monkeypatch):
     """The scan's clock, which passes any deadline after as many readings as the list holds."""
     left = []
+    monkeypatch.setattr("bigLSH.index._deadline", lambda timeout: engine.NEVER - 1)
     monkeypatch.setattr(engine, "now", lambda: left.pop() if left else engine.NEVER)
     monkeypatch.setattr(engine, "_SCAN_BLOCK_BYTES", 100_000)
     return left
@@ -91,7 +92,7 @@ def ticks(monkeypatch):
 
 def test_a_scan_that_times_out_keeps_what_probing_found(tmp_path, ticks):
     points = np.random.default_rng(0).normal(size=(20_000, 32))
-    index = bigLSH.build(points, tmp_path, guarantee=True)
+    index = bigLSH.build(points, tmp_path, family="e2lsh")
     found = index.search(points[-20:], 10, timeout=1000)
     assert found.promise == ["gave_up"] * 20
     assert found.ids[:, 0].tolist() == list(range(19_980, 20_000))
@@ -155,7 +156,7 @@ def test_mistakes_get_an_error_of_the_fitting_kind(index, call, kind, words):
         ({"metric": "l2"}, "choose from euclidean"),
         ({"raduis": 1}, "did you mean radius"),
         ({"plan": "theorem"}, "needs a radius"),
-        ({"family": "learned", "guarantee": True}, "choose from e2lsh"),
+        ({"family": "learned", "radius": 1}, "choose from e2lsh"),
         ({"metric": "manhattan", "reduce": 0.2}, "reduce"),
         ({"memory": "lots"}, "512MB"),
         ({"memory": "1MB"}, "raise memory"),

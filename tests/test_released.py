@@ -6,19 +6,16 @@ tools/make_fixtures.py wrote the files and froze the answers. Only the public AP
 import gzip
 import json
 import shutil
-import tarfile
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 from distributed import Client
 from reference import distances
-from store.specimens import passes_on_a_read_only_copy
+from store.specimens import RELEASED, passes_on_a_read_only_copy, released_copy
 
 import bigLSH
 
-RELEASED = Path(__file__).parent / "released"
 TOLERANCE = 0.005
 MOST_FETCHED = 0.05  # of the rows
 
@@ -43,12 +40,7 @@ def frozen(case):
 
 @pytest.fixture
 def folder(case, tmp_path):
-    stored = RELEASED / case
-    if stored.is_dir():
-        return shutil.copytree(stored, tmp_path / stored.name)
-    with tarfile.open(stored.with_name("routed.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / stored.name
+    return released_copy(case, tmp_path)
 
 
 def files_of(folder):

@@ -177,11 +177,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where a temporary index goes: the disk to test")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--guarantee", action="store_true", help="use a random hash family")
+    parser.add_argument("--family", choices=["learned", "e2lsh"], default="learned")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=given.folder) as home:
-        options = {"guarantee": given.guarantee, "progress": False}
+        options = {"family": given.family, "progress": False}
         trial = Trial(Path(home, "index"), History(given.rows, given.seed), options)
         try:
             interrupted = torture(trial, given.kills, random.Random(given.seed))

@@ -12,9 +12,7 @@ from bigLSH.errors import InvalidInput
 
 def keywords(args: Namespace) -> dict[str, Any]:
     """The keywords of `bigLSH.build`."""
-    given = flags.given(args, flags.SETTINGS, flags.READING) | flags.job(args)
-    if "shingle" in given:
-        given.setdefault("metric", "jaccard")
+    given = flags.for_building(args, flags.SETTINGS)
     if args.ids is not None:
         given["ids"] = incoming.ids_file(args)
     return given

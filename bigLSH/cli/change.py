@@ -1,4 +1,4 @@
-"""`add`, `upsert`, `delete`, `get` and `compact`."""
+"""`add`, `upsert`, `delete`, `get`, `calibrate` and `compact`."""
 
 import os
 from argparse import Namespace
@@ -29,7 +29,7 @@ def upsert(args: Namespace) -> None:
         _load(args, index, partial(index.upsert, delete=delete), "upserted")
 
 
-def _load(args: Namespace, index: Any, change: Callable[..., int], verb: str) -> None:
+def _load(args: Namespace, index: Any, change: Callable[..., Any], verb: str) -> None:
     source, before = incoming.as_paths(args.source), index.info()
     ids = incoming.ids_file(args)
     # The output is opened first: once the change is committed, it is too late to refuse it.
@@ -81,6 +81,13 @@ def _points(index: Any, ids: np.ndarray) -> Records:
 def _require_ids(args: Namespace) -> None:
     if not args.named and args.ids is None:
         raise InvalidInput("no id was given; name some, or give a file of them as --ids FILE")
+
+
+def calibrate(args: Namespace) -> None:
+    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+        queries = incoming.Queries(args, index.info())
+        index.calibrate(drawn := queries.sample(index.MOST_CALIBRATION_QUERIES, 0))
+        console.emit_json({"queries": queries.count, "kept": len(drawn)})
 
 
 def compact(args: Namespace) -> None:

@@ -15,6 +15,7 @@ from bigLSH.errors import StorageError
 from bigLSH.inputs import Reading, Source, open_source
 from bigLSH.metrics import METRICS
 from bigLSH.options import as_path
+from bigLSH.settings import require_duplicates
 
 _SHINGLE = 5
 _PREVIEW_BYTES = 1 << 16
@@ -28,8 +29,10 @@ _NO_GROUPS: Records = {
 
 def dedup(args: Namespace) -> None:
     given: dict[str, Any] = build.keywords(args) | {"progress": not is_quiet(args)}
+    if "metric" in given:
+        checks.choice("metric", given["metric"], METRICS)
+        require_duplicates(given["metric"])
     checks.number("radius", args.radius, 0)
-    checks.choice("metric", given.get("metric", "jaccard"), METRICS)
     files = incoming.files_of(args)
     beside = "." if output.to_stdout(args.output) else Path(args.output).expanduser().parent
     place = as_path("scratch", given.get("scratch", beside))

@@ -11,7 +11,6 @@ import numpy as np
 
 import bigLSH
 from bigLSH.cli import console, evaluate, process
-from bigLSH.cli.measure import Trial
 
 _DIM, _CLUSTERS, _SPREAD_DIM = 64, 200, 12
 _BLOCK_ROWS, _QUERIES, _RADIUS = 10_000, 500, 1.0
@@ -47,10 +46,5 @@ def _show(args: Namespace, path: Path, queries: np.ndarray, k: int, **options: A
     started = time.monotonic()
     with bigLSH.build(_points(args.rows), path, progress=False, **options) as index:
         console.emit(f"built in {time.monotonic() - started:.1f} s\n")
-        trial, info = Trial(index, queries, None), index.info()
-        truth = trial.true_distances(k)
-        report = evaluate.heading(trial, info, truth)
-        report["search"] = [trial.search(report["k"], info["recall"], truth)[0]]
-        if "radius" in options:
-            report["near"] = trial.near(_RADIUS, info["c"], None, truth)
+        report = bigLSH.evaluate(index, queries, k=k, recall=index.info()["recall"], progress=False)
     evaluate.show_figures(report)

@@ -3,20 +3,19 @@
 A flag that is not given is not passed on, so the defaults are the library's own.
 """
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from bigLSH.errors import InvalidInput
+from bigLSH.memory import LEAST_FOR_PROCESS
 from bigLSH.resources import MB, parse_size
-
-LEAST_MEMORY = 256 * MB
 
 
 class Flag(NamedTuple):
     value: str | None  # its name in the help; None makes a switch
     help: str
-    parse: Callable[[str], Any] = str
+    parse: Callable[[str], Any] = str  # bool gives a switch a --no- form
 
 
 def memory(text: str) -> int:
@@ -24,10 +23,10 @@ def memory(text: str) -> int:
         size = parse_size(text)
     except InvalidInput:
         raise ArgumentTypeError(f"{text!r} is not a size; write it like 512MB or 2GB") from None
-    if size < LEAST_MEMORY:
+    if size < LEAST_FOR_PROCESS:
         raise ArgumentTypeError(
             f"{text} is too little: it caps the whole process, and Python with numba's compiler "
-            f"needs about {LEAST_MEMORY // MB}MB; give that or more"
+            f"needs about {LEAST_FOR_PROCESS // MB}MB; give that or more"
         )
     return size
 
@@ -43,9 +42,9 @@ def count(text: str) -> int:
 
 
 SETTINGS = {
-    "metric": Flag("NAME", "euclidean (default), cosine, manhattan, hamming or jaccard"),
+    "metric": Flag("NAME", "euclidean (default), cosine, dot, manhattan, hamming or jaccard"),
     "recall": Flag("P", "what queries aim for unless they say otherwise (default: 0.95)", float),
-    "guarantee": Flag(None, "use a random hash family, whose recall is proved for every query"),
+    "guarantee": Flag(None, "prove the recall of every query, unless it says otherwise"),
     "radius": Flag("R", "plan for near, within and pairs at this distance", float),
     "c": Flag("C", "near may answer with a row up to C times R away (default: 2)", float),
     "plan": Flag("NAME", "sample (default), or theorem for the theorem's k and L"),
@@ -89,7 +88,10 @@ def without(table: dict[str, Flag], *names: str) -> dict[str, Flag]:
 ADDED_READING = without(READING, "shingle")
 QUERY_READING = without(ADDED_READING, "skip_bad_rows", "dtype")
 QUERY_JOB = without(JOB, "scratch", "lock_timeout")
-RECALL = {"recall": Flag("P", "the recall to aim for; 1 is exact (default: the index's)", float)}
+RECALL = {
+    "recall": Flag("P", "the recall to aim for; 1 is exact (default: the index's)", float),
+    "guarantee": Flag(None, "prove the recall for each query (default: the index's choice)", bool),
+}
 RADIUS = {"radius": Flag("R", "the distance, inclusive (default: the index's radius)", float)}
 TERMS = RECALL | {
     "only": Flag("FILE", "answer only with the ids in this file"),
@@ -97,7 +99,7 @@ TERMS = RECALL | {
     "timeout": Flag("SECONDS", "the most for each query, which then says gave_up", float),
 }
 NEAR_FILTER = {
-    "metric": SETTINGS["metric"],
+    "metric": Flag("NAME", "euclidean (default), cosine, manhattan, hamming or jaccard"),
     "radius": Flag("R", "say yes to a query within this distance of a row", float),
     "c": Flag("C", "say no to a query more than C times R from every row", float),
     "recall": Flag("P", "how often a near query gets yes, at least", float),
@@ -114,19 +116,27 @@ def declare(
     for name, flag in table.items():
         spellings = f"--{name.replace('_', '-')}", *_OTHER_SPELLINGS.get(name, ())
         how: dict[str, Any] = {"metavar": flag.value, "type": flag.parse}
+        if not flag.value:
+            how = {"action": BooleanOptionalAction if flag.parse is bool else "store_true"}
         group.add_argument(
             *spellings,
             dest=name,
             default=SUPPRESS,
             required=name in required,
             help=flag.help,
-            **(how if flag.value else {"action": "store_true"}),
+            **how,
         )
 
 
 def given(args: Namespace, *tables: Iterable[str]) -> dict[str, Any]:
     """The flags of these tables that were given, as keywords."""
     return {name: getattr(args, name) for table in tables for name in table if name in args}
+
+
+def for_building(args: Namespace, settings: dict[str, Flag]) -> dict[str, Any]:
+    """The keywords of a build, of an index or a filter."""
+    implied = {"metric": "jaccard"} if "shingle" in args else {}
+    return implied | given(args, settings, READING) | job(args)
 
 
 def job(args: Namespace) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from bigLSH import checks
 from bigLSH.cli import flags
 from bigLSH.errors import InvalidInput
+from bigLSH.evaluation import draw
 from bigLSH.inputs import Reading, as_ids, open_source
 from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.ids import is_canonical_integer
@@ -52,6 +54,7 @@ class Queries:
         given["coordinates"] = tuple(info.get("coordinates", ()))
         reading = Reading(kind, shingle=info.get("shingle"), role="queries", **given)
         self._source = open_source(as_paths(args.queries), reading)
+        self._name = args.queries[0]
         self.files, self.rows = self._source.files, self._source.rows
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, Points]]:
@@ -60,6 +63,13 @@ class Queries:
             if self._source.reading.kind == "bits":
                 check_dimension(self._source, self._dim)
             yield block.positions, self._unpacked(block.points) if self._to_unpack else block.points
+
+    def sample(self, count: int, seed: int) -> Points:
+        """Drawn in one pass, so that the files may be any size."""
+        rng = np.random.default_rng(checks.whole("seed", seed, 0, 2**64 - 1))
+        if not len(drawn := draw(self, count, rng)[1]):
+            raise InvalidInput(f"there is no query in {self._name}; give a file that has some")
+        return drawn
 
     @property
     def count(self) -> int:

@@ -18,9 +18,7 @@ def build(args: Namespace) -> None:
     output.refuse_inputs(args.file, incoming.files_of(args))
     if os.path.exists(args.file) and not args.overwrite:
         raise AlreadyExists(f"{args.file} exists; choose another name, or give --overwrite")
-    given = flags.given(args, flags.NEAR_FILTER, flags.READING) | flags.job(args)
-    if "shingle" in given:
-        given.setdefault("metric", "jaccard")
+    given = flags.for_building(args, flags.NEAR_FILTER)
     built = bigLSH.NearFilter.build(incoming.as_paths(args.source), **given)
     built.save(args.file, overwrite=args.overwrite)
     made = built.info()

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each names the function that runs it, to be imported later."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any, NoReturn
 
@@ -14,6 +15,11 @@ _NEAR_C = {"c": Flag("C", "accept a row up to C times R away (default: the index
 
 
 class _Parser(ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        # Left alone, argparse takes the value in `-r -1e-3` for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"biglsh: {' '.join(message.splitlines())} (see {self.prog} --help)\n")
 
@@ -143,11 +149,21 @@ def _changing(commands: Any) -> None:
     summary = "reclaim space, plan afresh and mend damaged tables"
     declare(_command(commands, "compact", "change.compact", summary), "resources", flags.JOB)
 
+    summary = "have real queries join the trials that the recall is measured on"
+    parser = _command(commands, "calibrate", "change.calibrate", summary)
+    parser.add_argument("queries", metavar="QUERIES", nargs="+", help=_SOURCE)
+    declare(parser, "reading the queries", flags.QUERY_READING)
+    declare(parser, "resources", flags.JOB)
+
 
 def _inspecting(commands: Any) -> None:
     _command(commands, "verify", "upkeep.verify", "check every stored byte against its checksum")
     parser = _command(commands, "backup", "upkeep.backup", "copy one commit, beside any writer")
     parser.add_argument("target", metavar="COPY", help="the folder to make")
+
+    summary = "compile all that an index can need, and change nothing in it"
+    scratch = {"scratch": Flag("DIR", "for a small index (default: the temporary folder)")}
+    declare(_command(commands, "warmup", "upkeep.warmup", summary), "resources", scratch)
 
     parser = _command(commands, "info", "upkeep.info", "describe an index")
     _json(parser)
@@ -155,7 +171,7 @@ def _inspecting(commands: Any) -> None:
 
     summary = "measure recall and speed against an exact scan"
     parser = _command(commands, "eval", "evaluate.evaluate", summary)
-    text = "default: stored rows, each left out of its own answer"
+    text = "default: stored rows, each left out of its own answer, and harder queries"
     parser.add_argument("queries", metavar="QUERIES", nargs="*", default=[], help=text)
     parser.add_argument("--plot", metavar="FILE", help="draw a report: .png, .svg or .pdf")
     _json(parser)
@@ -165,7 +181,7 @@ def _inspecting(commands: Any) -> None:
         "sample": Flag("N", "how many queries to draw (default: 500)", flags.count),
         "seed": Flag("N", "chooses the sample (default: 0)", int),
     }
-    declare(parser, "the question", _K | own | _NEAR_C)
+    declare(parser, "the question", _K | flags.RECALL | own | _NEAR_C)
     declare(parser, "reading the queries", flags.QUERY_READING)
     declare(parser, "resources", flags.QUERY_JOB)
 

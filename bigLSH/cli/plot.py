@@ -12,6 +12,7 @@ try:
 except ImportError:
     raise MissingExtra("--plot needs matplotlib; run: pip install matplotlib") from None
 
+SUFFIXES = (".png", ".svg", ".pdf")
 _BLUE, _ORANGE, _GREY = "#2166ac", "#e08214", "#555555"
 _BINS = 40
 
@@ -68,8 +69,10 @@ def _buckets(axes: Any, sizes: np.ndarray) -> None:
 
 def _distances(axes: Any, truth: np.ndarray, report: dict[str, Any]) -> None:
     # A few outliers must not squeeze the rest into one bar; they go into the last.
-    end = min(truth.max(), 1.5 * np.percentile(truth[:, -1], 95)) or truth.max() or 1
-    how = {"bins": _BINS, "range": (0, end), "alpha": 0.7}
+    start = min(0, truth.min())
+    spans = truth - start
+    end = start + (min(spans.max(), 1.5 * np.percentile(spans[:, -1], 95)) or spans.max() or 1)
+    how = {"bins": _BINS, "range": (start, end), "alpha": 0.7}
     axes.hist(np.minimum(truth[:, 0], end), color=_BLUE, label="nearest", **how)
     if report["k"] > 1:
         label = f"neighbour {report['k']}"

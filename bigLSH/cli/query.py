@@ -41,7 +41,7 @@ def within(args: Namespace) -> None:
 
 
 def _answer(args: Namespace, question: str, **terms: Any) -> None:
-    terms |= flags.given(args, ["c", "give_up", "recall", "timeout", "threads"])
+    terms |= flags.given(args, flags.RECALL, ["c", "give_up", "timeout", "threads"])
     with cluster.opened(args) as index:
         info = index.info()
         queries = incoming.Queries(args, info)
@@ -113,7 +113,7 @@ def pairs(args: Namespace) -> None:
         empty: Records = {"a": ids, "b": ids, "distance": np.zeros(0)}
         with output.writing(args.output, output.inputs_of(args), empty) as write:
             for block in index.pairs(
-                getattr(args, "radius", None), **flags.given(args, ["recall"])
+                getattr(args, "radius", None), **flags.given(args, flags.RECALL)
             ):
                 for records in in_pieces(args, dict(zip(empty, block, strict=True))):
                     write(records)

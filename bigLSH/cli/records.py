@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bigLSH.sets import starts_of
+
 
 @dataclass(frozen=True)
 class Lists:
@@ -21,7 +23,7 @@ class Lists:
             return lists
         if isinstance(lists, np.ndarray):
             return cls(lists.ravel(), np.arange(len(lists) + 1) * lists.shape[1])
-        return cls(np.concatenate(lists), np.cumsum([0, *map(len, lists)]))
+        return cls(np.concatenate(lists), starts_of(list(map(len, lists))))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigLSH.cli import console
 from bigLSH.cli.records import Lists, Records
+from bigLSH.sets import places_of
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # also at full width
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -70,7 +71,7 @@ class Csv:
 
         return {
             "query": repeated("query"),
-            "rank": spread(1 + np.arange(len(ids.values)) - np.repeat(ids.offsets[:-1], counts)),
+            "rank": spread(places_of(np.ones_like(counts), counts)),
             "id": spread(ids.values),
             "distance": spread(distances.values),
             "promise": repeated("promise"),

@@ -1,9 +1,9 @@
-"""`info`, `verify` and `backup`."""
+"""`info`, `verify`, `warmup` and `backup`."""
 
 from argparse import Namespace
 
 import bigLSH
-from bigLSH.cli import cluster, console
+from bigLSH.cli import cluster, console, flags
 from bigLSH.cli.describe import describe
 
 
@@ -15,6 +15,12 @@ def info(args: Namespace) -> None:
 def verify(args: Namespace) -> None:
     with bigLSH.open(args.index) as index:
         console.emit_json({"intact": True, **index.verify()})
+
+
+def warmup(args: Namespace) -> None:
+    with bigLSH.open(args.index, "r+", **flags.given(args, ["scratch"])) as index:
+        index.warmup()
+    console.say(f"nothing is left to compile for {args.index}", args.quiet)
 
 
 def backup(args: Namespace) -> None:

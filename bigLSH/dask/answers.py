@@ -1,73 +1,10 @@
-"""A shard's answers to a batch as a few whole arrays, and merging those of all the shards."""
-
-from dataclasses import dataclass
-from typing import Self
+"""Merging the answers of all the shards."""
 
 import numpy as np
 
-from bigLSH.results import Result, Stats
-from bigLSH.searching.ids import as_text
-
-PROMISES = ("gave_up", "measured", "proved", "exact")  # weakest first
-_STRENGTH = {promise: strength for strength, promise in enumerate(PROMISES)}
-_STATS = ("probes", "postings", "fetched", "far")
-
-
-@dataclass
-class Answers:
-    counts: np.ndarray  # of hits, for each query
-    ids: np.ndarray  # of all the hits, query after query
-    distances: np.ndarray
-    strengths: np.ndarray  # places in PROMISES
-    recalls: np.ndarray
-    stats: np.ndarray  # a row for each of _STATS
-    width: int = 0  # for `search`, the hits of every query
-
-    @classmethod
-    def of_batch(cls, result: Result) -> Self:
-        return cls(
-            np.full(len(result), result.ids.shape[1]),
-            result.ids.ravel(),
-            result.distances.ravel(),
-            np.array([_STRENGTH[promise] for promise in result.promise], np.int8),
-            result.recall,
-            np.array([result.stats[name] for name in _STATS]),
-            result.ids.shape[1],
-        )
-
-    @classmethod
-    def of_each(cls, results: list[Result]) -> Self:
-        return cls(
-            np.array([len(result.ids) for result in results], np.int64),
-            np.concatenate([result.ids for result in results] or [np.zeros(0, np.int64)]),
-            np.concatenate([result.distances for result in results] or [np.zeros(0)]),
-            np.array([_STRENGTH[result.promise] for result in results], np.int8),
-            np.array([result.recall for result in results]),
-            np.array([[result.stats[name] for result in results] for name in _STATS], np.int64),
-        )
-
-    def as_batch(self) -> Result:
-        shape = len(self.counts), self.width
-        promises = [PROMISES[strength] for strength in self.strengths.tolist()]
-        stats = Stats(zip(_STATS, self.stats, strict=True))
-        ids, distances = self.ids.reshape(shape), self.distances.reshape(shape)
-        return Result(ids, distances, promises, self.recalls, stats)
-
-    def as_each(self) -> list[Result]:
-        columns = self.counts.cumsum(), self.counts, self.strengths, self.recalls, *self.stats
-        return [
-            Result(
-                self.ids[end - count : end],
-                self.distances[end - count : end],
-                PROMISES[strength],
-                recall,
-                Stats(probes=probes, postings=postings, fetched=fetched, far=far),
-            )
-            for end, count, strength, recall, probes, postings, fetched, far in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
-        ]
-
+from bigLSH.dataset.ids import as_text
+from bigLSH.results import Answers
+from bigLSH.sets import starts_of
 
 # Each merge takes the shards in order and sorts stably, which leaves ties in global row order.
 
@@ -95,7 +32,7 @@ def any_hit(parts: list[Answers]) -> Answers:
     """For `near`: the closest hit answers, with its own shard's promise, whatever others did."""
     merged = everything(parts)
     hit = merged.counts > 0
-    firsts = (merged.counts.cumsum() - merged.counts)[hit]
+    firsts = starts_of(merged.counts)[:-1][hit]
     shard_of = np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts])
     winners = shard_of[_order(parts)[firsts]], np.flatnonzero(hit)
     merged.strengths[hit] = np.array([part.strengths for part in parts])[winners]

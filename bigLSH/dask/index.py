@@ -6,26 +6,36 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 from distributed import Client, default_client
+from numpy.typing import ArrayLike
 
 from bigLSH import checks, options
 from bigLSH.dask import adaptive, answers, building, serving
-from bigLSH.dask.answers import PROMISES, Answers
 from bigLSH.dask.cluster import Unreachable, call, named, workers_of
 from bigLSH.dask.layout import Layout, builds_of, folders_of, locate, survey
 from bigLSH.errors import InvalidInput, WrongType
-from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries
-from bigLSH.metrics import METRICS
-from bigLSH.results import Result
+from bigLSH.inputs import MAX_K, as_ids, as_queries, unpacked
+from bigLSH.options import BuildOptions, spelled_out
+from bigLSH.results import PROMISES, Answers, Result
 from bigLSH.sets import Points
 
 MAX_SHARDS = 2048
 _SUMMED = ("rows", "skipped_rows", "deleted_rows", "postings", "segments")
 
 
+class QueryOptions(TypedDict, total=False):
+    recall: float | None
+    guarantee: bool | None
+    only: ArrayLike | None
+    exclude: ArrayLike | None
+    threads: int | None
+    timeout: float | None
+
+
+@spelled_out
 def build(
     source: Any,
     path: str | Path,
@@ -34,21 +44,21 @@ def build(
     shards: int | None = None,
     ids: Any = None,
     overwrite: bool = False,
-    **keywords: Any,
+    **keywords: Unpack[BuildOptions],
 ) -> "ShardedIndex":
     """Build an index in `shards` parts, one for each worker by default, and open it.
 
     `source` is a Dask array, a zarr array or files that the workers can read. A relative `path`
     lies in each worker's data folder. The keywords are those of `bigLSH.build`, for each shard.
     """
-    options.refuse_unknown(keywords, options.SETTINGS | options.READING | options.JOB)
+    options.refuse_unknown(keywords, options.BUILD)
     client, path = _client(client), _path(path)
     if not (workers := workers_of(client)):
         raise Unreachable("the cluster has no workers; start some, or wait for them")
     if shards is None:
         shards = _interrupted_total(client, path) or len(workers)
     total = checks.whole("shards", shards, 1, MAX_SHARDS)
-    building.build(client, source, path, total, ids, overwrite, keywords)
+    building.build(client, source, path, total, ids, overwrite, dict(keywords))
     index = ShardedIndex(path, client, keywords.get("threads"))
     adaptive.keep(client, f"building {path}", ())  # the open index keeps those that it needs
     return index
@@ -67,10 +77,7 @@ class _Found:
     infos: list[dict[str, Any]]  # by shard
 
     def __post_init__(self) -> None:
-        first = self.infos[0]
-        kind, shingle = METRICS[first["metric"]].kind, first.get("shingle")
-        names = tuple(first.get("coordinates", ()))
-        self.reading = Reading(kind, first["packed"], shingle, role="queries", coordinates=names)
+        self.reading = options.query_reading(self.infos[0])
         self.dim = max(self.infos, key=lambda info: info["rows"])["dim"]
 
 
@@ -84,19 +91,26 @@ class ShardedIndex:
         self._closed = False
         self._find()
 
-    def search(self, q: Any, k: int = 10, *, c: float = 1.0, **terms: Any) -> Result:
-        """The k nearest rows. Queries take `recall`, `only`, `exclude`, `threads` and `timeout`."""
+    @spelled_out
+    def search(
+        self, q: Any, k: int = 10, *, c: float = 1.0, **terms: Unpack[QueryOptions]
+    ) -> Result:
+        """The k nearest rows. With `c`, each may be up to c times further than the true one."""
         k = checks.whole("k", k, 1, MAX_K)
         parts, single = self._ask("search", q, {"k": k, "c": c}, terms)
         merged = answers.nearest(parts, k)
         return merged.as_each()[0] if single else merged.as_batch()
 
-    def within(self, q: Any, r: float | None = None, **terms: Any) -> Any:
+    @spelled_out
+    def within(
+        self, q: Any, r: float | None = None, **terms: Unpack[QueryOptions]
+    ) -> Result | list[Result]:
         """Every row within r, inclusive: a Result, or a list of them for a batch."""
         parts, single = self._ask("within", q, {"r": r}, terms)
         results = answers.everything(parts).as_each()
         return results[0] if single else results
 
+    @spelled_out
     def near(
         self,
         q: Any,
@@ -104,8 +118,8 @@ class ShardedIndex:
         c: float | None = None,
         *,
         give_up: bool = True,
-        **terms: Any,
-    ) -> Any:
+        **terms: Unpack[QueryOptions],
+    ) -> Result | list[Result]:
         """One row within c * r, or none. Each shard has its own limit of 3L far candidates."""
         parts, single = self._ask("near", q, {"r": r, "c": c, "give_up": give_up}, terms)
         results = answers.any_hit(parts).as_each()
@@ -165,12 +179,10 @@ class ShardedIndex:
         return [found[number] for number in sorted(found)]
 
     def _ask(
-        self, method: str, q: Any, keywords: dict[str, Any], terms: dict[str, Any]
+        self, method: str, q: Any, keywords: dict[str, Any], given: QueryOptions
     ) -> tuple[list[Answers], bool]:
-        options.refuse_unknown(
-            terms, frozenset(["recall", "only", "exclude", "threads", "timeout"])
-        )
-        terms = {name: value for name, value in terms.items() if value is not None}
+        options.refuse_unknown(given, frozenset(QueryOptions.__annotations__))
+        terms: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         timeout = checks.number("timeout", terms.get("timeout", math.inf), 0, math.inf)
         deadline, found = time.monotonic() + timeout, self._found
         try:
@@ -183,7 +195,7 @@ class ShardedIndex:
         question = serving.Question(
             method,
             _for_the_wire(batch, found),
-            keywords | {"recall": terms.get("recall")},
+            keywords | {name: terms.get(name) for name in ("recall", "guarantee")},
             {name: as_ids(terms[name]) for name in ("only", "exclude") if name in terms},
             terms.get("threads", self._threads),
             max(0.0, deadline - time.monotonic()),
@@ -202,10 +214,8 @@ class ShardedIndex:
 
 def _for_the_wire(batch: Points, found: _Found) -> Points:
     """Checked queries in a form that a shard takes, and no wider than their values need."""
-    if not isinstance(batch, np.ndarray):
-        return batch
-    if found.reading.kind == "bits":
-        return batch if found.reading.packed else np.unpackbits(batch, axis=1, count=found.dim)
+    if found.reading.kind != "vectors" or not isinstance(batch, np.ndarray):
+        return unpacked(batch, found.reading, found.dim)
     with np.errstate(over="ignore"):
         narrow = batch.astype(np.float32)
     return narrow if np.array_equal(narrow, batch) else batch

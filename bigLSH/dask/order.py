@@ -10,14 +10,13 @@ from typing import Any
 from distributed import get_worker
 
 from bigLSH import options
-from bigLSH.building import build as building
 from bigLSH.dask import shards
 from bigLSH.dask.cluster import located
 from bigLSH.dask.pieces import Piece, PieceSource, count_rows, has_ids
 from bigLSH.dask.shards import Shard
 from bigLSH.dask.splitting import OwnIds
 from bigLSH.errors import Error
-from bigLSH.index import Index
+from bigLSH.index import build
 from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.reading import NO_IDS
 from bigLSH.store import disk
@@ -53,16 +52,14 @@ def fill(order: Order) -> Shard | Error:
 
 
 def _build(order: Order, folder: Path, threads: int) -> Shard:
-    keywords = order.keywords | {"progress": False}
+    keywords: dict[str, Any] = order.keywords | {"progress": False}
     keywords["threads"] = keywords.get("threads") or threads
-    settings, job = options.settings_from(keywords), options.job_from(keywords)
-    reading, given = options.reading_from(settings, keywords), None
+    reading, given = options.reading_from(options.settings_from(keywords), keywords), None
     if order.ids is not None:
         given = replace(open_ids(order.ids[0], reading, None), id_type=order.ids[1])
     parts = order.piece.parts(reading)
     source = PieceSource(order.piece, parts, reading, given)
-    building.build(source, folder, settings, repr(reading), job, overwrite=True)
-    info = Index(folder).info()
+    info = build(source, folder, overwrite=True, **keywords).info()
     input_rows = info["rows"]
     if reading.skip_bad_rows:
         input_rows = source.consumed or sum(map(count_rows, parts))

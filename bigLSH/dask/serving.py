@@ -9,9 +9,9 @@ import numpy as np
 from distributed import Worker
 
 from bigLSH.dask import shards
-from bigLSH.dask.answers import Answers
 from bigLSH.dask.layout import Placed
-from bigLSH.inputs.ids import is_canonical_integer
+from bigLSH.dataset.ids import integers_among
+from bigLSH.results import Answers
 from bigLSH.sets import Points
 
 _MAPPED_SHARE = 0.5  # of a worker's memory limit; Dask starts to spill at 0.7 and kills at 0.95
@@ -59,9 +59,7 @@ def answer(worker: Worker, share: list[Placed], path: str, asked: Question) -> d
 def _own_ids(ids: np.ndarray, placed: Placed) -> Any:
     if placed.shard.ids != "rows":
         return ids
-    if ids.dtype == object:
-        ids = np.array([int(text) for text in ids if is_canonical_integer(text)], np.int64)
-    first = placed.first_row
+    ids, first = integers_among(ids)[1], placed.first_row
     return ids[(ids >= first) & (ids < first + placed.shard.input_rows)] - first
 
 

@@ -16,13 +16,14 @@ from typing import Any
 
 from distributed import Worker
 
-from bigLSH.errors import Damaged, InvalidInput
+from bigLSH.errors import Damaged, Error
 from bigLSH.index import Index
 from bigLSH.store import disk
+from bigLSH.store.manifest import refuse_if_newer
 
 DATA_VARIABLE = "BIGLSH_DATA"
 SHARD, BUILD = "shard.json", "build.json"
-_VERSION = 1
+_VERSION = 1  # of these two files; the index in a shard states its own
 _FOLDER = re.compile(r"shard-\d{4}-[0-9a-f]{12}")
 _open: dict[tuple[Path, str], Index] = {}
 
@@ -83,13 +84,14 @@ def _read_record(file: Path, kind: type) -> Any:
     with disk.explained(file):
         try:
             fields = json.loads(file.read_bytes())
-            if fields.pop("version") <= _VERSION:
-                return kind(**fields)
+            refuse_if_newer(file, fields.pop("version"), _VERSION)
+            return kind(**fields)
         except FileNotFoundError:
             return None
+        except Error:
+            raise
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Damaged(f"{file} is not intact; restore it, or delete its folder") from None
-    raise InvalidInput(f"{file} was written by a newer bigLSH; upgrade bigLSH on the workers")
 
 
 def finished(folder: Path) -> Shard | None:

@@ -13,8 +13,8 @@ from distributed import Client, Worker
 from bigLSH.dask import shards
 from bigLSH.dask.cluster import Unreachable, call, named
 from bigLSH.dask.layout import Layout, Placed
+from bigLSH.dataset.ids import as_text, id_keys
 from bigLSH.errors import InvalidInput
-from bigLSH.searching.ids import as_text, id_keys
 from bigLSH.searching.reader import Reader
 from bigLSH.store import disk
 

@@ -1,22 +1,24 @@
 """What a hash family must provide to the one writer and the one search loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from bigLSH.families.packed import packed_bytes, packed_records
+from bigLSH import costs
+from bigLSH.codecs.base import Codec, Records, SortedBlocks
+from bigLSH.codecs.packed import Packed
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.kernels.ranking import Hits
+from bigLSH.kernels.request import Request
 from bigLSH.kernels.rows import Rows
-from bigLSH.kernels.search import Prober
-from bigLSH.metrics import METRICS
+from bigLSH.kernels.stages import Prober, Rule
+from bigLSH.metrics import METRICS, Arrays
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
 Plan = dict[str, Any]  # JSON-ready, with at least n_tables and hashes_per_table
-Arrays = dict[str, np.ndarray]
-SortedBlocks = Iterable[tuple[np.ndarray, np.ndarray]]  # postings, and a payload row for each
 
 
 @dataclass(frozen=True)
@@ -28,42 +30,34 @@ class Sample:
     dim: int | None
 
 
-class Stored(Protocol):
-    """The rows of an index, as a family that learns from them sees them."""
-
-    def live_sample(self, count: int, rng: np.random.Generator, first: int = 0) -> np.ndarray:
-        """Up to `count` distinct live rows from `first` on, ascending."""
-
-    def deleted_sample(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
-
-    def take(self, rows: np.ndarray) -> Any: ...
-
-
-class Neighbours(Protocol):
-    def __call__(
-        self, queries: np.ndarray, k: int, rule: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        """Rows and distances found under `rule`, and the share of the index read for each."""
-
-
 class Hashed(NamedTuple):
-    keys: np.ndarray  # (tables, rows) uint32, below 2^31
-    payloads: np.ndarray  # (rows, payload_words) uint32, to be stored with each posting
-    codes: np.ndarray  # (rows, code_bytes) uint8, to be stored by row
+    keys: np.ndarray  # (tables * copies, rows); a copy that is not made has a negative one
+    payloads: np.ndarray | None = None  # (copies, rows, the codec's payload_words) uint32
+    codes: np.ndarray | None = None  # (rows, the codec's code_bytes) uint8
 
-    @classmethod
-    def of_keys(cls, keys: np.ndarray) -> "Hashed":
-        rows = keys.shape[1]
-        return cls(keys, np.zeros((rows, 0), np.uint32), np.zeros((rows, 0), np.uint8))
+
+class Method(NamedTuple):
+    """A way to answer from the tables. Queries that it passes on go to the next, and then scan."""
+
+    promise: str
+    recall: float
+    rule: Rule
+    cost: float = 0.0  # the most that it takes a query, in nanoseconds, if that is known
+
+
+class Answering(Protocol):
+    def __call__(self, queries: Points, request: Request, methods: list[Method]) -> Hits: ...
 
 
 class Family(ABC):
     name: ClassVar[str]
-    metrics: ClassVar[tuple[str, ...]]
     promise: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()
     least_rows: ClassVar[int] = 1  # fewer are scanned
-    repeats_rows: ClassVar[bool] = True  # whether two probes can yield one row
+    # These have a meaning only for a single table, whose keys count from 0.
+    numbered_keys = 0
+    copies = 1  # the most buckets that a row is filed in
+    slot_bytes = 0  # of the prober's state for each query of a wave; 0 allows only one
 
     def __init__(self, settings: Settings, dim: int | None, plan: Plan, arrays: Arrays) -> None:
         """Without `arrays`, a family can only tell its sizes and `fit`."""
@@ -78,60 +72,44 @@ class Family(ABC):
         """A pure function, which never sees the hash functions that will be drawn."""
 
     @abstractmethod
-    def fit(self, sample: Sample, stored: Stored, rng: np.random.Generator, threads: int) -> Arrays:
+    def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
         """Draw or train the hash functions."""
 
     @abstractmethod
     def hash(self, points: Points) -> Hashed: ...
 
     @abstractmethod
-    def prober(self, codes: np.ndarray) -> Prober:
+    def prober(self, slots: int) -> Prober:
         """With scratch for one thread."""
 
     @abstractmethod
-    def rule(self, recall: float, rank: float) -> np.ndarray:
-        """The stop rule for neighbours down to `rank` among all rows, which may be infinite."""
+    def methods(self, request: Request, data: Dataset) -> list[Method]: ...
 
-    def theorem_rule(self, radius: float) -> tuple[np.ndarray, float]:
-        """The rule that reads one bucket a table, and the recall that this gives at `radius`."""
-        raise NotImplementedError("only a random family can be planned by the theorem")
+    @property
+    def codec(self) -> Codec:
+        return Packed()
+
+    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+        return self.codec.records(blocks, rows, page)
+
+    def bounds(self) -> Arrays:
+        """The arrays that the `records` made so far have changed."""
+        return {}
+
+    def calibrate(self, data: Dataset, answer: Answering, threads: int) -> Arrays:
+        """The arrays that are measured on what the index now holds."""
+        return {}
 
     def batch_order(self, queries: Rows, count: int) -> np.ndarray:
         """An order for a batch in which queries that read the same buckets come together."""
         return np.arange(count)
 
-    def build_seconds(self, rows: int, row_bytes: float) -> float:
+    def describe(self) -> str:
+        return f"{self.tables} tables of {self.hashes} hashes"
+
+    def build_nanoseconds(self, rows: int, row_bytes: float) -> float:
         """Roughly, for fitting and hashing on one core."""
-        return rows * self.tables * self.hashes * (2e-9 + 5e-12 * row_bytes)
-
-    def calibrate(self, stored: Stored, find: Neighbours, trained_rows: int) -> Arrays:
-        """The arrays that depend on what the index now holds."""
-        return {}
-
-    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Iterator[tuple[int, Any]]:
-        """One table's LMDB keys and values."""
-        return packed_records(blocks, rows, page)
-
-    def table_bytes(self, rows: int) -> int:
-        return self.tables * packed_bytes(rows)
-
-    @property
-    def highest_recall(self) -> float:
-        """More than this takes a scan."""
-        return 1 - 1e-9
-
-    @property
-    def numbered_keys(self) -> int:
-        """How many keys there are, if they are the numbers from 0 in a single table."""
-        return 0
-
-    @property
-    def payload_words(self) -> int:
-        return 0
-
-    @property
-    def code_bytes(self) -> int:
-        return 0
+        return rows * self.tables * self.hashes * (costs.HASH + costs.PROJECTION * row_bytes / 4)
 
     @property
     def model_bytes(self) -> int:
@@ -141,8 +119,3 @@ class Family(ABC):
     def hashing_bytes(self) -> int:
         """The working memory of `hash` for each row."""
         return 4 * self.tables
-
-    @property
-    def costs(self) -> tuple[float, float]:
-        """Nanoseconds for a probe and for a posting."""
-        return 400.0, 10.0

@@ -8,20 +8,21 @@ import math
 
 import numpy as np
 
-from bigLSH.families.base import Arrays, Hashed, Plan, Sample, Stored
+from bigLSH import costs
+from bigLSH.codecs.row_nibbles import RowNibbles
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.base import Hashed, Plan, Sample
 from bigLSH.families.random import RandomFamily, random_words
-from bigLSH.families.space import embedded
 from bigLSH.families.vertex_ranks import ERROR, RANKS, within_rank
-from bigLSH.kernels.crosspolytope import (
+from bigLSH.kernels.linear import padded, project
+from bigLSH.kernels.probers.crosspolytope import (
     DIRECTIONS,
     CrossPolytopeProber,
-    new_ranking,
     tabulated_chords,
     vertex_keys,
 )
-from bigLSH.kernels.embedding import Embedding
-from bigLSH.kernels.linear import padded, project
-from bigLSH.kernels.row_codes import TRAILER_BYTES, encode_rows
+from bigLSH.kernels.spaces import PLACED
+from bigLSH.metrics import Arrays
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
@@ -31,7 +32,6 @@ _ORDERING_ANGLE = math.pi / 4
 
 class CrossPolytope(RandomFamily):
     name = "crosspolytope"
-    metrics = ("cosine",)
 
     @classmethod
     def collision(cls, distance: float, plan: Plan, settings: Settings, dim: int) -> float:
@@ -42,11 +42,11 @@ class CrossPolytope(RandomFamily):
         return min(1.0, _same_vertex(distance) + ERROR)
 
     @property
-    def _sphere(self) -> Embedding:
+    def _sphere(self) -> Arrays:
         """Not centred, which would change the angles."""
-        return Embedding(np.zeros(self.dim), 1.0, True)
+        return {"mean": np.zeros(self.dim), "scale": np.ones(1)}
 
-    def fit(self, sample: Sample, stored: Stored, rng: np.random.Generator, threads: int) -> Arrays:
+    def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
         shape = self.tables * self.hashes, padded(self.dim), DIRECTIONS
         order = probe_order(self.hashes)
         return {
@@ -57,33 +57,41 @@ class CrossPolytope(RandomFamily):
         }
 
     def hash(self, points: Points) -> Hashed:
-        vectors, directions = embedded(self._sphere, points), self.arrays["directions"]
+        vectors, directions = self.metric.placed(self._sphere, points), self.arrays["directions"]
         projections = np.empty((len(points), DIRECTIONS * len(directions)), np.float32)
         project(vectors, directions, projections)
         keys = np.empty((self.tables, len(points)), np.uint32)
         vertex_keys(projections, self.arrays["multipliers"], keys)
-        codes = np.empty((len(points), self.code_bytes), np.uint8)
-        encode_rows(vectors, 2, codes)
-        return Hashed.of_keys(keys)._replace(codes=codes)
+        return Hashed(keys, codes=self.codec.encode(vectors))
 
-    def prober(self, codes: np.ndarray) -> CrossPolytopeProber:
-        arrays = self.arrays
+    def prober(self, slots: int) -> CrossPolytopeProber:
+        arrays, functions = self.arrays, self.tables * self.hashes
         return CrossPolytopeProber(
-            self._sphere,
+            self.metric.space(self._sphere),
             arrays["directions"],
             arrays["multipliers"],
             arrays["order"],
             arrays["log_misses"],
-            codes,
-            new_ranking(self.tables * self.hashes, RANKS, padded(self.dim)),
+            np.zeros(padded(self.dim), np.float32),
+            np.zeros(1, PLACED),
+            np.zeros(functions * DIRECTIONS, np.float32),
+            np.zeros((functions, RANKS), np.int64),
+            np.zeros(functions, np.int64),
         )
 
-    def build_seconds(self, rows: int, row_bytes: float) -> float:
-        return rows * self.tables * self.hashes * DIRECTIONS * (3e-10 + 2e-11 * padded(self.dim))
+    def build_nanoseconds(self, rows: int, row_bytes: float) -> float:
+        return (
+            rows
+            * self.tables
+            * self.hashes
+            * DIRECTIONS
+            * costs.PROJECTION
+            * (16 + padded(self.dim))
+        )
 
     @property
-    def code_bytes(self) -> int:
-        return padded(self.dim) // 2 + TRAILER_BYTES
+    def codec(self) -> RowNibbles:
+        return RowNibbles(padded(self.dim), 2)
 
     @property
     def model_bytes(self) -> int:
@@ -93,10 +101,6 @@ class CrossPolytope(RandomFamily):
     @property
     def hashing_bytes(self) -> int:
         return 4 * (2 * padded(self.dim) + self.tables * (DIRECTIONS * self.hashes + 1))
-
-    @property
-    def costs(self) -> tuple[float, float]:
-        return 400.0, 8 + 0.06 * padded(self.dim)
 
 
 def _same_vertex(distance: float) -> float:

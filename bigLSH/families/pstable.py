@@ -2,18 +2,19 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
 
 import numpy as np
 
+from bigLSH.codecs.row_nibbles import RowNibbles
+from bigLSH.dataset.dataset import Dataset
 from bigLSH.families import reduction
-from bigLSH.families.base import Arrays, Hashed, Plan, Sample, Stored
+from bigLSH.families.base import Hashed, Plan, Sample
 from bigLSH.families.random import RandomFamily, random_words
-from bigLSH.families.space import embedded, fit_embedding, load_embedding
 from bigLSH.kernels.linear import PANEL, padded, project
-from bigLSH.kernels.pstable import PStableProber, new_walk, pstable_keys
-from bigLSH.kernels.row_codes import TRAILER_BYTES, encode_rows
+from bigLSH.kernels.probers.pstable import PStableProber, new_state, pstable_keys
+from bigLSH.kernels.probers.random import MissBound
 from bigLSH.lazy import lazy
+from bigLSH.metrics import METRICS, Arrays
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
@@ -21,14 +22,7 @@ _WIDTH_IN_RADII = 4
 _SCORE_STEPS = 256
 
 
-def _length(distance: float, settings: Settings) -> float:
-    """Under cosine, points are hashed on the unit sphere, where distance is the chord."""
-    return math.sqrt(2 * distance) if settings.metric == "cosine" else distance
-
-
 class PStable(RandomFamily):
-    power: ClassVar[int]
-
     @staticmethod
     @abstractmethod
     def same_cell(cells: float) -> float:
@@ -49,12 +43,12 @@ class PStable(RandomFamily):
             reduced = padded(reduction.dimensions_needed(settings.reduce, settings.recall))
             if reduced < (sample.dim or 0):
                 plan.update(reduced_dim=reduced, distortion=1 + settings.reduce)
-        reach = _length(radius, settings) * plan.get("distortion", 1)
+        reach = METRICS[settings.metric].length(radius) * plan.get("distortion", 1)
         return plan | {"width": settings.width or _WIDTH_IN_RADII * reach}
 
     @classmethod
     def collision(cls, distance: float, plan: Plan, settings: Settings, dim: int) -> float:
-        length = _length(distance, settings) * plan.get("distortion", 1)
+        length = METRICS[settings.metric].length(distance) * plan.get("distortion", 1)
         return cls.same_cell(min(plan["width"] / length, 1e100)) if length else 1.0
 
     @classmethod
@@ -75,19 +69,18 @@ class PStable(RandomFamily):
     def highest_recall(self) -> float:
         return super().highest_recall - 2 * self._stretch_chance
 
-    def rule(self, recall: float, rank: float) -> np.ndarray:
+    def rule(self, recall: float) -> MissBound:
         eps = chance = 0.0
         if "reduced_dim" in self.plan:
             chance = max(self._stretch_chance, reduction.SHARE_IN_QUERY * (1 - recall))
             eps = reduction.least_eps(self._hashed_dim, chance)
-        return np.append(super().rule(recall + chance, rank), 1 + eps)
+        return super().rule(recall + chance).replace(stretch=1 + eps)
 
-    def theorem_rule(self, radius: float) -> tuple[np.ndarray, float]:
-        rule, promised = super().theorem_rule(radius)
-        return np.append(rule, 1.0), promised
+    def describe(self) -> str:
+        return f"{super().describe()}, width {self.plan['width']:.4g}"
 
-    def fit(self, sample: Sample, stored: Stored, rng: np.random.Generator, threads: int) -> Arrays:
-        arrays = fit_embedding(sample.points, self.metric.name)
+    def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
+        arrays = self.metric.fit_space(sample.points)
         reduced = self.plan.get("reduced_dim", 0)
         reducer = rng.standard_normal((reduced // PANEL, padded(self.dim), PANEL), np.float32)
         reducer /= math.sqrt(reduced or 1)
@@ -102,15 +95,13 @@ class PStable(RandomFamily):
         }
 
     def hash(self, points: Points) -> Hashed:
-        vectors = embedded(load_embedding(self.arrays, self.metric.name), points)
+        vectors = self.metric.placed(self.arrays, points)
         if len(self.arrays["reducer"]):
             vectors = _projected(vectors, self.arrays["reducer"])
         keys = np.empty((self.tables, len(points)), np.uint32)
         projections = _projected(vectors, self.arrays["directions"])
         pstable_keys(projections, self.arrays["offsets"], self.arrays["multipliers"], keys)
-        codes = np.empty((len(points), self.code_bytes), np.uint8)
-        encode_rows(vectors, self.power, codes)
-        return Hashed.of_keys(keys)._replace(codes=codes)
+        return Hashed(keys, codes=self.codec.encode(vectors))
 
     @lazy
     def _step_scores(self) -> np.ndarray:
@@ -120,25 +111,23 @@ class PStable(RandomFamily):
 
         return np.array([score((i + 0.5) / _SCORE_STEPS) for i in range(_SCORE_STEPS)])
 
-    def prober(self, codes: np.ndarray) -> PStableProber:
-        arrays, embedding = self.arrays, load_embedding(self.arrays, self.metric.name)
+    def prober(self, slots: int) -> PStableProber:
+        arrays, space = self.arrays, self.metric.space(self.arrays)
         sizes = padded(self.dim), self.plan.get("reduced_dim", 0), padded(self.tables * self.hashes)
         return PStableProber(
-            embedding,
+            space,
             arrays["reducer"],
             arrays["directions"],
             arrays["offsets"],
             arrays["multipliers"],
             self._step_scores,
-            min(1e12, max(1e-12, self.plan["width"] * embedding.scale)),
-            self.power,
-            codes,
-            new_walk(self.tables, self.hashes, *sizes),
+            min(1e12, max(1e-12, self.plan["width"] * space.scale)),
+            new_state(self.tables, self.hashes, *sizes),
         )
 
     @property
-    def code_bytes(self) -> int:
-        return self._hashed_dim // 2 + TRAILER_BYTES
+    def codec(self) -> RowNibbles:
+        return RowNibbles(self._hashed_dim, self.metric.power)
 
     @property
     def model_bytes(self) -> int:
@@ -149,10 +138,6 @@ class PStable(RandomFamily):
     def hashing_bytes(self) -> int:
         return 4 * (padded(self.dim) + 2 * self._hashed_dim + self.tables * (self.hashes + 1))
 
-    @property
-    def costs(self) -> tuple[float, float]:
-        return 500.0, 8 + 0.06 * self._hashed_dim
-
 
 def _projected(vectors: np.ndarray, panels: np.ndarray) -> np.ndarray:
     out = np.empty((len(vectors), PANEL * len(panels)), np.float32)
@@ -162,9 +147,7 @@ def _projected(vectors: np.ndarray, panels: np.ndarray) -> np.ndarray:
 
 class Gaussian(PStable):
     name = "e2lsh"
-    metrics = ("euclidean", "cosine")
     options = ("width", "reduce")
-    power = 2
 
     @staticmethod
     def same_cell(cells: float) -> float:
@@ -182,9 +165,7 @@ class Gaussian(PStable):
 
 class Cauchy(PStable):
     name = "cauchy"
-    metrics = ("manhattan",)
     options = ("width",)
-    power = 1
 
     @staticmethod
     def same_cell(cells: float) -> float:

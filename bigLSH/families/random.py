@@ -6,8 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bigLSH import costs
+from bigLSH.dataset.dataset import Dataset
 from bigLSH.errors import InvalidInput
-from bigLSH.families.base import Family, Plan, Sample
+from bigLSH.families.base import Family, Method, Plan, Sample
+from bigLSH.kernels.probers.random import MissBound
+from bigLSH.kernels.request import ANY, Request
 from bigLSH.metrics import METRICS
 from bigLSH.settings import MOST_HASHES, MOST_TABLES, Settings
 
@@ -17,6 +21,11 @@ _TABLES_FOR_RADIUS, _TABLES_FOR_SEARCH = 64, 32  # past these, probes stand in f
 _PROBES_A_TABLE = 4  # the most that a plan for a radius counts on
 _PROBE_IN_POSTINGS = 25  # their relative cost
 _HISTOGRAM_BINS = 2048
+_HIGHEST_RECALL = 1 - 1e-9
+# Queries on one index share its hash functions, so if `near` aimed at the very line, half of all
+# indexes would be just short of it.
+_NEAR_MISS_SHARE = 0.6
+_FAR_CANDIDATES_A_TABLE = 3
 
 
 class RandomFamily(Family):
@@ -75,12 +84,44 @@ class RandomFamily(Family):
         plan.update(n_tables=tables, hashes_per_table=hashes, p1=p1, p2=p2)
         return plan | ({"rho": math.log(p1) / math.log(p2)} if p1 and 0 < p2 < 1 else {})
 
-    def rule(self, recall: float, rank: float) -> np.ndarray:
-        return np.array([math.log(1 - recall), 1.0])
+    @property
+    def highest_recall(self) -> float:
+        """More than this takes a scan."""
+        return _HIGHEST_RECALL
 
-    def theorem_rule(self, radius: float) -> tuple[np.ndarray, float]:
+    @property
+    def posting_cost(self) -> float:
+        size = self.codec.code_bytes
+        return costs.ROW_CODE + costs.ROW_CODE_BYTE * size if size else costs.POSTING
+
+    def rule(self, recall: float) -> MissBound:
+        return MissBound(costs.PROBE, self.posting_cost, log_miss=math.log(1 - recall))
+
+    def methods(self, request: Request, data: Dataset) -> list[Method]:
+        aim = aimed_recall(request, self.highest_recall)
+        if aim > self.highest_recall:
+            return []
+        return [Method("proved", request.recall, self.rule(aim))]
+
+    def theorem(self, radius: float) -> Method:
+        """Reading one bucket a table (Indyk and Motwani, 1998)."""
         in_table = self.collision(radius, self.plan, self.settings, self.dim) ** self.hashes
-        return np.array([-1.0, 0.0]), 1 - (1 - in_table) ** self.tables
+        rule = MissBound(costs.PROBE, self.posting_cost, adaptive=False)
+        return Method("proved", 1 - (1 - in_table) ** self.tables, rule)
+
+    def most_far(self, radius: float, c: float) -> int | None:
+        """Under a plan made for another radius, 3L far rows would end most queries too soon."""
+        settings = self.settings
+        planned = settings.radius
+        suits = planned is not None and radius <= planned and c * radius >= settings.c * planned
+        return (
+            _FAR_CANDIDATES_A_TABLE * self.tables if suits or settings.plan == "theorem" else None
+        )
+
+
+def aimed_recall(request: Request, highest: float) -> float:
+    aim = 1 - _NEAR_MISS_SHARE * (1 - request.recall)
+    return aim if request.wanted == ANY and aim <= highest else request.recall
 
 
 def theorem_parameters(rows: int, p1: float, p2: float) -> tuple[int, int]:

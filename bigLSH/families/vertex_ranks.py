@@ -16,7 +16,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
-from bigLSH.kernels.crosspolytope import DIRECTIONS
+from bigLSH.kernels.probers.crosspolytope import DIRECTIONS
 
 RANKS = 16
 ERROR = 1e-6  # allowed for quadrature and interpolation, which are more than ten times as close

@@ -1,7 +1,7 @@
 """Validated rows, and cutting and joining them to the size asked for."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.parts import UnusedIds
-from bigLSH.sets import Points, Sets
+from bigLSH.sets import Points, Sets, concatenate
 
 _BLOCK_BYTES = 1000  # the Python objects around a block, however few its rows
 
@@ -43,15 +43,6 @@ class Block:
             positions=self.positions[rows],
             locate=lambda place: locate(int(places[place])),
         )
-
-
-def join_points(batches: Sequence[Any]) -> Points:
-    if len(batches) == 1:
-        return batches[0]
-    if not isinstance(batches[0], Sets):
-        return np.concatenate(batches)
-    sizes = np.concatenate([[0], *(np.diff(sets.offsets) for sets in batches)])
-    return Sets(np.concatenate([sets.values for sets in batches]), np.cumsum(sizes))
 
 
 def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
@@ -107,7 +98,7 @@ def _drain(blocks: list[Block]) -> Block:
     ids = [block.ids for block in blocks if block.ids is not None]
     joined = replace(
         blocks[0],
-        points=join_points([block.points for block in blocks]),
+        points=concatenate([block.points for block in blocks]),
         ids=np.concatenate(ids) if ids else None,
         positions=np.concatenate([block.positions for block in blocks]),
         locate=locate,

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bigLSH.sets import places_of, starts_of
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = (
     (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
@@ -34,7 +36,7 @@ def hash_shingles(texts: Sequence[str], words: bool, span: int) -> tuple[np.ndar
     """The hashes of all shingles, text after text, and how many each text has."""
     units, lengths = _words(texts) if words else _code_points(texts)
     hashes = _hash_windows(units, span)
-    starts = np.cumsum(lengths) - lengths
+    starts = starts_of(lengths)[:-1]
     short = (lengths > 0) & (lengths < span)
     if short.any():
         hashes[starts[short]] = _hash_runs(units[np.repeat(short, lengths)], lengths[short])
@@ -74,9 +76,8 @@ def _words(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 def _hash_runs(units: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """One hash for each of the consecutive runs of these lengths."""
-    starts = np.cumsum(lengths) - lengths
-    places = np.arange(len(units))
-    places -= np.repeat(starts, lengths)
+    starts = starts_of(lengths)[:-1]
+    places = places_of(np.zeros_like(lengths), lengths)
     terms = _multipliers(int(lengths.max(initial=0)))[places]
     terms *= units + _ONE
     sums = np.zeros(len(lengths), np.uint64)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
-from bigLSH.inputs.blocks import join_points
 from bigLSH.inputs.cells import is_sequence
 from bigLSH.inputs.hashing import hash_shingles, hash_strings
 from bigLSH.inputs.limits import MAX_LINE
 from bigLSH.inputs.parts import Faults, batched, shown
 from bigLSH.inputs.reading import flag, parse_shingle
-from bigLSH.sets import Sets
+from bigLSH.sets import Sets, concatenate, starts_of
 
 _BATCH_BYTES = 1_000_000  # stays in cache
 
@@ -43,8 +42,7 @@ def is_collection(row: Any) -> bool:
 
 def sorted_sets(values: np.ndarray, counts: np.ndarray) -> Sets:
     """Sets from consecutive runs of `values`, which is sorted in place."""
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    offsets = starts_of(counts)
     for start, end in pairwise(offsets.tolist()):  # many times faster than one lexsort
         values[start:end].sort()
     fresh = np.ones(len(values) + 1, bool)
@@ -71,7 +69,7 @@ def _from_texts(rows: Any, shingle: int | str, faults: Faults) -> Sets:
     batches = [
         sorted_sets(*hash_shingles(batch, words, span)) for batch in batched(texts, _BATCH_BYTES)
     ]
-    sets = join_points(batches)
+    sets = concatenate(batches)
     assert isinstance(sets, Sets)
     return sets
 

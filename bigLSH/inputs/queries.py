@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.blocks import join_points
 from bigLSH.inputs.limits import MAX_MAGNITUDE
 from bigLSH.inputs.members import as_sets
 from bigLSH.inputs.opening import open_source
@@ -16,7 +15,7 @@ from bigLSH.inputs.parts import Faults
 from bigLSH.inputs.reading import Reading
 from bigLSH.inputs.shapes import is_one_point, is_table
 from bigLSH.inputs.source import Source
-from bigLSH.sets import Points, Sets
+from bigLSH.sets import Points, Sets, concatenate
 
 _BLOCK_BYTES = 16_000_000
 _SERIAL_BLAS_VALUES = 8192
@@ -43,6 +42,13 @@ def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]
     if reading.kind == "sets":
         return _sets(q, reading)
     return _rows(q, reading, dim)
+
+
+def unpacked(points: Points, reading: Reading, dim: int | None) -> Points:
+    """Bits are held packed. This gives any points back in the form that `reading` takes."""
+    if reading.kind != "bits" or reading.packed:
+        return points
+    return np.unpackbits(np.asarray(points, np.uint8), axis=1, count=dim)
 
 
 def _plain_bits(q: np.ndarray, packed: bool, dim: int | None) -> np.ndarray | None:
@@ -73,7 +79,7 @@ def _sets(q: Any, reading: Reading) -> tuple[Sets, bool]:
             raise InvalidInput(f"the query: {faults[0]}")
         return sets, True
     batches = [block.points for block in open_source(q, _strict(reading)).blocks(_BLOCK_BYTES)]
-    joined = join_points(batches or [Sets(np.zeros(0, np.int64), np.zeros(1, np.int64))])
+    joined = concatenate(batches or [Sets(np.zeros(0, np.int64), np.zeros(1, np.int64))])
     assert isinstance(joined, Sets)
     return joined, single and not _starts_with_path(q)
 

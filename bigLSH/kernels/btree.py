@@ -2,35 +2,39 @@
 
 The files never change, so no transaction is needed. Walking the pages here keeps a query inside
 one compiled call, lets a batch of lookups wait for the disk together, and turns a damaged page
-into an error instead of a crash. Keys are 8 bytes, big-endian, below 2^63.
+into an error instead of a crash.
 """
 
 import numpy as np
 
-from bigLSH.kernels.compiler import inline, step
-from bigLSH.kernels.machine import load16, load32, load64, swap_bytes
-from bigLSH.kernels.paging import announce
+from bigLSH.kernels.checksums import is_intact
+from bigLSH.kernels.keys import LAST_KEY, key_in, last_posting, posting
+from bigLSH.kernels.paging import coldness_after, read_soon
+from bigLSH.kernels.simd.compiler import inline, kernel, step
+from bigLSH.kernels.simd.machine import load16, load32, load64, prefetch, swap_bytes
+from bigLSH.kernels.simd.structs import Struct
 
-# A segment is an int64 row: its mapping, then the root page of each table.
-_BASE, _FILE_BYTES, _PAGE_BYTES, _ROOTS = range(4)
-# A cursor is an int64 row. It stands on a page while it descends, and then on a record's value.
-# NEXT_ADDRESS and NEXT_SIZE are those of the batch's next record, for prefetching.
-ADDRESS, SIZE, KEY, STATE, NEXT_ADDRESS, NEXT_SIZE, _NEXT_LEAF_KEY = range(7)
-CURSOR_FIELDS = 7
+# A probe asks for the keys `first_key` to `last_key` of a table, and is its own cursor: that
+# stands on a page while it descends, and then on the value of the record `filed_under`.
+PROBE = np.dtype(
+    [
+        (name, "i8")
+        for name in (
+            *("table", "first_key", "last_key", "slot", "turn"),
+            *("state", "address", "size", "filed_under", "next_leaf"),
+        )
+    ]
+    + [("to_centre", "f8"), ("to_centre_error", "f8")]  # squared, where a bucket has a centre
+    + [("least_radius", "f8")]  # from there, of a row in reach
+)
 _DESCENDING, FOUND, PAST_END, BROKEN = range(4)
 
 # The layout of LMDB 0.9.
 _HEADER, _FLAGS_AT, _LOWER_AT, _NODE_HEADER = 16, 10, 12, 8
 _BRANCH, _LEAF, _OVERFLOWS = 1, 2, 1
 _MAX_DEPTH = 32
-
-
-@inline
-def _enter(segment: np.ndarray, cursor: np.ndarray, page: int) -> None:
-    inside = 2 <= page < segment[_FILE_BYTES] // segment[_PAGE_BYTES]
-    cursor[STATE] = _DESCENDING if inside else BROKEN
-    cursor[ADDRESS] = segment[_BASE] + (page * segment[_PAGE_BYTES] if inside else 0)
-    cursor[SIZE] = 1
+_PREFETCHED = 10  # records, where they are whole buckets and their scanner looks ahead itself
+_SIZE_BITS = 20  # of an entry of the directory, below the record's place in the file
 
 
 @inline
@@ -39,99 +43,161 @@ def _node(page: int, index: int, page_bytes: int) -> int:
 
 
 @inline
-def _key(node: int) -> int:
+def _filed_under(node: int) -> int:
     return swap_bytes(load64(node + _NODE_HEADER))
 
 
-@step
-def _descend(segment: np.ndarray, table: int, cursor: np.ndarray) -> None:
-    """Move one level towards the first record whose key is at least the cursor's."""
-    page, page_bytes = cursor[ADDRESS], segment[_PAGE_BYTES]
-    kind = load16(page + _FLAGS_AT) & (_BRANCH | _LEAF)
-    count = (load16(page + _LOWER_AT) - _HEADER) >> 1
-    if kind == 0 or not 0 < count < page_bytes >> 3:
-        cursor[STATE] = BROKEN
-        return
-    # A branch's first key is empty, and its child i holds the keys from key i on.
-    branch = int(kind == _BRANCH)
-    low, high = branch, count
-    while low < high:
-        middle = (low + high) >> 1
-        before = _key(_node(page, middle, page_bytes)) - branch < cursor[KEY]
-        low, high = (middle + 1, high) if before else (low, middle)
-    if branch:
-        if low < count:
-            cursor[_NEXT_LEAF_KEY] = _key(_node(page, low, page_bytes))
-        _enter(segment, cursor, load64(_node(page, low - 1, page_bytes)) & (1 << 48) - 1)
-    elif low < count:
-        node = _node(page, low, page_bytes)
-        value = node + _NODE_HEADER + 8
+class Tables(Struct):
+    """A list of segments, each with every table."""
+
+    guards: np.ndarray
+    file_bytes: np.ndarray
+    page_bytes: np.ndarray
+    roots: np.ndarray  # (segments, tables)
+    # In a single table whose keys count from 0: where the first, largest segment has each bucket
+    # that is one record, or 0 until its leaf has been read.
+    directory: np.ndarray
+    coldness: int = 0
+
+    def _enter(self, segment: int, probe: np.record, page: int) -> None:
+        size = self.page_bytes[segment]
+        inside = page >= 2 and page < self.file_bytes[segment] // size
+        probe.state = _DESCENDING if inside else BROKEN
+        probe.address = self.guards[segment].address + (page * size if inside else 0)
+        probe.size = size
+
+    @step
+    def start(self, segment: int, probe: np.record, least: int) -> None:
+        probe.filed_under, probe.next_leaf = least, -1
+        self._enter(segment, probe, self.roots[segment, probe.table])
+
+    def _value(self, segment: int, node: int) -> int:
+        """Its place in the file, or 0 if that is outside."""
+        place = node + _NODE_HEADER + 8 - self.guards[segment].address
         if load16(node + 4) & _OVERFLOWS:
-            value = segment[_BASE] + (load64(value) & (1 << 40) - 1) * page_bytes + _HEADER
-        inside = value + load32(node) <= segment[_BASE] + segment[_FILE_BYTES]
-        cursor[STATE] = FOUND if inside and _key(node) >= cursor[KEY] else BROKEN
-        cursor[ADDRESS] = value if inside else page
-        cursor[SIZE] = load32(node) if inside else 1
-        cursor[KEY] = _key(node)
-    elif cursor[_NEXT_LEAF_KEY] > cursor[KEY]:
-        _start(segment, table, cursor[_NEXT_LEAF_KEY], cursor)
-    else:
-        cursor[STATE] = PAST_END
+            page = load64(node + _NODE_HEADER + 8) & (1 << 40) - 1
+            place = page * self.page_bytes[segment] + _HEADER
+        return place if place + load32(node) <= self.file_bytes[segment] else 0
+
+    @step
+    def _descend(self, segment: int, probe: np.record, remember: bool) -> None:
+        """Move one level towards the first record that is filed at or after the probe's place."""
+        page, page_bytes = probe.address, self.page_bytes[segment]
+        kind = load16(page + _FLAGS_AT) & (_BRANCH | _LEAF)
+        count = (load16(page + _LOWER_AT) - _HEADER) >> 1
+        sound = kind != 0 and 0 < count < page_bytes >> 3
+        if not (is_intact(self.guards[segment], page, page_bytes) and sound):
+            probe.state = BROKEN
+            return
+        # A branch's first key is empty, and its child i holds the keys from key i on.
+        branch = int(kind == _BRANCH)
+        low, high = branch, count
+        while low < high:
+            middle = (low + high) >> 1
+            before = _filed_under(_node(page, middle, page_bytes)) - branch < probe.filed_under
+            low, high = (middle + 1, high) if before else (low, middle)
+        if branch:
+            if low < count:
+                probe.next_leaf = _filed_under(_node(page, low, page_bytes))
+            self._enter(segment, probe, load64(_node(page, low - 1, page_bytes)) & (1 << 48) - 1)
+        elif low < count:
+            node = _node(page, low, page_bytes)
+            place, filed_under = self._value(segment, node), _filed_under(node)
+            probe.state = FOUND if place and filed_under >= probe.filed_under else BROKEN
+            if remember:
+                self._remember(page, low, count)
+            probe.address = self.guards[segment].address + place
+            probe.size, probe.filed_under = load32(node) if place else 0, filed_under
+        elif probe.next_leaf > probe.filed_under:
+            self.start(segment, probe, probe.next_leaf)
+        else:
+            probe.state = PAST_END
+
+    def _remember(self, leaf: int, first: int, count: int) -> None:
+        """Note the leaf's buckets from its `first` record on, which is the first of its bucket."""
+        previous = -1
+        for index in range(first, count):
+            node = _node(leaf, index, self.page_bytes[0])
+            key, place = key_in(_filed_under(node)), self._value(0, node)
+            if not 0 <= key < len(self.directory) or self.directory[key]:
+                return
+            whole = _filed_under(node) == last_posting(key) and key != previous
+            if whole and place and load32(node) >> _SIZE_BITS == 0:
+                self.directory[key] = place << _SIZE_BITS | load32(node)
+            previous = key
+
+    @step
+    def seek(self, segment: int, probes: np.ndarray) -> None:
+        """Put each probe on its first record, and have those on their way from the disk."""
+        guard, known = self.guards[segment], 0 if segment else len(self.directory)
+        for i in range(len(probes)):
+            probe = probes[i]
+            entry = self.directory[probe.first_key] if probe.first_key < known else 0
+            if entry:
+                probe.state, probe.filed_under = FOUND, last_posting(probe.first_key)
+                probe.address = guard.address + (entry >> _SIZE_BITS)
+                probe.size = entry & (1 << _SIZE_BITS) - 1
+            else:
+                self.start(segment, probe, posting(probe.first_key, 0))
+        for _ in range(_MAX_DEPTH):
+            descending = False
+            for i in range(len(probes)):
+                if probes[i].state == _DESCENDING:
+                    self._descend(segment, probes[i], known > 0)
+                    descending |= probes[i].state == _DESCENDING
+            self.announce(segment, probes)
+            if not descending:
+                return
+        for i in range(len(probes)):
+            probes[i].state = BROKEN
+
+    @step
+    def announce(self, segment: int, probes: np.ndarray) -> None:
+        soon = min(len(probes), _PREFETCHED if len(self.directory) else len(probes))
+        for i in range(soon):
+            prefetch(probes[i].address)
+            prefetch(probes[i].address + 64)
+        first, last = probes[0].address, probes[soon - 1].address
+        self.coldness = coldness_after(self.coldness, first, last)
+        for i in range(len(probes) if self.coldness else 0):
+            if i == 0 or probes[i].address != probes[i - 1].address:
+                read_soon(self.guards[segment], probes[i].address, probes[i].size)
+
+    def holds(self, segment: int, probe: np.record) -> bool:
+        """Whether the probe stands on a record that can be read."""
+        if probe.state == FOUND and not is_intact(self.guards[segment], probe.address, probe.size):
+            probe.state = BROKEN
+        return probe.state == FOUND
+
+    def advance(self, segment: int, probes: np.ndarray) -> None:
+        """Move the first of `probes` on to its next record, if its keys may go on."""
+        if probes[0].filed_under >= last_posting(probes[0].last_key):
+            probes[0].state = PAST_END
+        else:
+            self._advance(segment, probes)
+
+    @step
+    def _advance(self, segment: int, probes: np.ndarray) -> None:
+        probe = probes[0]
+        self.start(segment, probe, probe.filed_under + 1)
+        for _ in range(_MAX_DEPTH):
+            if probe.state != _DESCENDING:
+                self.announce(segment, probes[:1])
+                return
+            self._descend(segment, probe, False)
+        probe.state = BROKEN
 
 
-@inline
-def _start(segment: np.ndarray, table: int, key: int, cursor: np.ndarray) -> None:
-    cursor[KEY] = key
-    cursor[_NEXT_LEAF_KEY] = -1
-    _enter(segment, cursor, segment[_ROOTS + table])
+@kernel
+def list_records(tables: Tables, segment: int, probes: np.ndarray) -> int:
+    """Move the first probe on, and leave a copy on each record. Return how many, or -1 if broken.
 
-
-@step
-def seek(
-    segment: np.ndarray,
-    targets: np.ndarray,
-    count: int,
-    cursors: np.ndarray,
-    memo: np.ndarray,
-    coldness: np.ndarray,
-) -> None:
-    """Put cursor i on the first record at or after `targets[i]`, a row of (table, key).
-
-    In a table of few keys, `memo[key >> 32]` keeps where each led, so that the tree's pages need
-    not be read again. It has rows of (ADDRESS, SIZE, KEY), zero until known, or no rows.
+    It starts from a place of -1.
     """
-    for i in range(count):
-        _start(segment, targets[i, 0], targets[i, 1], cursors[i])
-        slot = targets[i, 1] >> 32
-        if slot < len(memo) and memo[slot, ADDRESS]:
-            for field in (ADDRESS, SIZE, KEY):
-                cursors[i, field] = memo[slot, field]
-            cursors[i, STATE] = FOUND
-    for _ in range(_MAX_DEPTH):
-        descending = False
-        for i in range(count):
-            if cursors[i, STATE] == _DESCENDING:
-                _descend(segment, targets[i, 0], cursors[i])
-                descending |= cursors[i, STATE] == _DESCENDING
-                if cursors[i, STATE] == FOUND and targets[i, 1] >> 32 < len(memo):
-                    for field in (ADDRESS, SIZE, KEY):
-                        memo[targets[i, 1] >> 32, field] = cursors[i, field]
-        announce(cursors, count, 128, coldness)
-        if not descending:
-            for i in range(count):
-                cursors[i, NEXT_ADDRESS] = cursors[min(i + 1, count - 1), ADDRESS]
-                cursors[i, NEXT_SIZE] = cursors[i + 1, SIZE] if i + 1 < count else 0
-            return
-    for i in range(count):
-        cursors[i, STATE] = BROKEN
-
-
-@step
-def advance(segment: np.ndarray, table: int, cursor: np.ndarray) -> None:
-    """Move a cursor from its record to the next one."""
-    _start(segment, table, cursor[KEY] + 1, cursor)
-    for _ in range(_MAX_DEPTH):
-        if cursor[STATE] != _DESCENDING:
-            return
-        _descend(segment, table, cursor)
-    cursor[STATE] = BROKEN
+    for count in range(len(probes) - 1):
+        tables.advance(segment, probes)
+        if not tables.holds(segment, probes[0]):
+            broken, probes[0].filed_under = probes[0].state == BROKEN, last_posting(LAST_KEY)
+            return -1 if broken else count
+        probes[count + 1] = probes[0]
+    return len(probes) - 1

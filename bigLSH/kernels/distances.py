@@ -1,60 +1,96 @@
 """Exact distances from a query to a stored row. Vectors are compared in float64."""
 
 import math
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bigLSH.kernels.compiler import kernel, step, summing, with_methods
-from bigLSH.kernels.lanes import equal_pairs
-from bigLSH.kernels.machine import load8, load64, pointer, popcount
-from bigLSH.kernels.rows import Rows, widen
+from bigLSH.kernels.rows import FLOAT64, Rows, load_wide
+from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd.lanes import LANES, absolute, equal_pairs, multiply_add, splat_wide, total
+from bigLSH.kernels.simd.machine import load8, load64, pointer, popcount
+from bigLSH.kernels.simd.structs import Struct
 
 _NEARLY_PARALLEL = 1e-5  # below this, rounding leaves 1 - cos fewer than ten digits
 _PARALLEL = 1e-29  # what rounding can leave between a row and a multiple of it
 
 
-class Distance(Protocol):
+class Distance(Struct):
+    dim: int
+    least: float = 0.0  # no distance is below this
+
     def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
         """`query` is the address of float64 values, packed bits or a sorted set."""
+        raise NotImplementedError
 
 
-@summing
-def _euclidean(values: Any, query: Any, dim: int) -> float:
-    squares = 0.0
-    for i in range(dim):
-        difference = widen(values[i]) - query[i]
-        squares += difference * difference
-    return math.sqrt(squares)
+@step
+def _squared_gap(query: int, query_scale: float, kind: int, values: int, dim: int) -> float:
+    sums, scale = splat_wide(0.0), splat_wide(query_scale)
+    for i in range(0, dim, LANES):
+        gap = load_wide(kind, values, i, dim) - scale * load_wide(FLOAT64, query, i, dim)
+        sums = multiply_add(gap, gap, sums)
+    return total(sums)
 
 
-@summing
-def _manhattan(values: Any, query: Any, dim: int) -> float:
-    total = 0.0
-    for i in range(dim):
-        total += abs(widen(values[i]) - query[i])
-    return total
+class Euclidean(Distance):
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        return math.sqrt(_squared_gap(query, 1.0, points.kind, points.address(row), self.dim))
 
 
-@summing
-def _products(values: Any, query: Any, dim: int) -> tuple[float, float, float]:
-    # One loop sums all three in one order, so a row is exactly 0 from itself.
-    both = row_only = query_only = 0.0
-    for i in range(dim):
-        value = widen(values[i])
-        both += value * query[i]
-        row_only += value * value
-        query_only += query[i] * query[i]
-    return both, row_only, query_only
+class Manhattan(Distance):
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        kind, values, dim, sums = points.kind, points.address(row), self.dim, splat_wide(0.0)
+        for i in range(0, dim, LANES):
+            gap = load_wide(kind, values, i, dim) - load_wide(FLOAT64, query, i, dim)
+            sums = sums + absolute(gap)
+        return total(sums)
 
 
-@summing
-def _squared_gap(values: Any, query: Any, query_scale: float, dim: int) -> float:
-    squares = 0.0
-    for i in range(dim):
-        difference = widen(values[i]) - query_scale * query[i]
-        squares += difference * difference
-    return squares
+class Dot(Distance):
+    """-(q . x), so that the nearest is still the least."""
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        kind, values, dim, sums = points.kind, points.address(row), self.dim, splat_wide(0.0)
+        for i in range(0, dim, LANES):
+            value = load_wide(kind, values, i, dim)
+            sums = multiply_add(value, load_wide(FLOAT64, query, i, dim), sums)
+        return 0.0 - total(sums)
+
+
+class Cosine(Distance):
+    """1 - cos. A zero vector is 0 from another zero vector, and 1 from all else."""
+
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        kind, values, dim = points.kind, points.address(row), self.dim
+        products = row_squares = query_squares = splat_wide(0.0)
+        for i in range(0, dim, LANES):
+            value, asked = load_wide(kind, values, i, dim), load_wide(FLOAT64, query, i, dim)
+            products = multiply_add(value, asked, products)
+            row_squares = multiply_add(value, value, row_squares)
+            query_squares = multiply_add(asked, asked, query_squares)
+        row_norm, query_norm = math.sqrt(total(row_squares)), math.sqrt(total(query_squares))
+        if row_norm == 0 or query_norm == 0:
+            return 0.0 if row_norm == query_norm else 1.0
+        distance = 1.0 - total(products) / (row_norm * query_norm)
+        if distance > _NEARLY_PARALLEL:
+            return min(2.0, distance)
+        # Between unit vectors 1 - cos is half the squared distance, in which nothing cancels.
+        distance = _squared_gap(query, row_norm / query_norm, kind, values, dim)
+        distance /= 2 * row_norm * row_norm
+        return 0.0 if distance < _PARALLEL else distance
+
+
+class Hamming(Distance):
+    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
+        address = points.address(row)
+        differing = at = 0
+        while at + 8 <= query_bytes:
+            differing += popcount(load64(query + at) ^ load64(address + at))
+            at += 8
+        while at < query_bytes:
+            differing += popcount(load8(query + at) ^ load8(address + at))
+            at += 1
+        return float(differing)
 
 
 @step
@@ -75,74 +111,8 @@ def _shared_values(left_at: int, left_count: int, right_at: int, right_count: in
     return shared
 
 
-@with_methods
-class Euclidean(NamedTuple):
-    dim: int
-
-    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
-        return points.visit(row, self, pointer(query, np.float64))
-
-    def on_values(self, values: Any, argument: Any) -> float:
-        return _euclidean(values, argument, self.dim)
-
-
-@with_methods
-class Manhattan(NamedTuple):
-    dim: int
-
-    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
-        return points.visit(row, self, pointer(query, np.float64))
-
-    def on_values(self, values: Any, argument: Any) -> float:
-        return _manhattan(values, argument, self.dim)
-
-
-@with_methods
-class Cosine(NamedTuple):
-    """1 - cos. A zero vector is 0 from another zero vector, and 1 from all else."""
-
-    dim: int
-
-    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
-        return points.visit(row, self, pointer(query, np.float64))
-
-    def on_values(self, values: Any, argument: Any) -> float:
-        both, row_only, query_only = _products(values, argument, self.dim)
-        if row_only == 0 or query_only == 0:
-            return 0.0 if row_only == query_only else 1.0
-        norms = math.sqrt(row_only * query_only)
-        if norms < 1e-150:  # the product underflowed
-            norms = row_only * math.sqrt(query_only / row_only)
-        distance = 1.0 - both / norms
-        if distance > _NEARLY_PARALLEL:
-            return min(2.0, distance)
-        # Between unit vectors 1 - cos is half the squared distance, in which nothing cancels.
-        query_scale = math.sqrt(row_only) / math.sqrt(query_only)
-        distance = _squared_gap(values, argument, query_scale, self.dim) / (2 * row_only)
-        return 0.0 if distance < _PARALLEL else distance
-
-
-@with_methods
-class Hamming(NamedTuple):
-    dim: int
-
-    def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
-        address = points.address(row)
-        differing = at = 0
-        while at + 8 <= query_bytes:
-            differing += popcount(load64(query + at) ^ load64(address + at))
-            at += 8
-        while at < query_bytes:
-            differing += popcount(load8(query + at) ^ load8(address + at))
-            at += 1
-        return float(differing)
-
-
-@with_methods
-class Jaccard(NamedTuple):
+class Jaccard(Distance):
     """1 - J. The empty set is 0 from itself, and 1 from all else."""
-
-    dim: int
 
     def between(self, query: int, query_bytes: int, points: Rows, row: int) -> float:
         left, right = query_bytes >> 3, points.length(row) >> 3

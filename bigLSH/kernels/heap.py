@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bigLSH.kernels.compiler import inline, step
-from bigLSH.kernels.machine import bits_of_float, float_of_bits
+from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 
 
 @inline

@@ -5,9 +5,9 @@ Every sum runs in the order of the dimensions, so a row's result is the same alo
 
 import numpy as np
 
-from bigLSH.kernels.compiler import kernel, step
-from bigLSH.kernels.lanes import load, multiply_add, splat, store
-from bigLSH.kernels.machine import address_of
+from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd.lanes import load, multiply_add, splat, store
+from bigLSH.kernels.simd.machine import address_of
 
 PANEL = 32
 _TILE = 64

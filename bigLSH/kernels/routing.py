@@ -1,174 +1,230 @@
-"""Finding a vector's nearest centres, through two levels.
+"""The coarse quantiser of an IVF index: centres in order of distance, through two levels.
 
-Centres lie in groups. A centre is its group's centre plus `step` times int8 offsets, and its
-bucket number is its place in panels of 16 centres, of which each group owns a whole number.
+Centres lie in groups. A centre's bucket number is its place in panels of 16 centres, of which
+each group owns a whole number.
 """
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from bigLSH.kernels.compiler import inline, kernel, step
-from bigLSH.kernels.heap import entry, heapify, item_of, pop
-from bigLSH.kernels.lanes import LANES, larger, load, load_int8, multiply_add, splat, store
-from bigLSH.kernels.machine import address_of, pointer
-from bigLSH.kernels.nibble_dot import nibble_dot, round_query
+from bigLSH.kernels.simd.code_dot import byte_dot, round_query
+from bigLSH.kernels.simd.compiler import inline, kernel, step
+from bigLSH.kernels.simd.lanes import (
+    LANES,
+    at_most,
+    larger,
+    load,
+    load_uint8,
+    lowest,
+    multiply_add,
+    root,
+    smaller,
+    splat,
+    store,
+)
+from bigLSH.kernels.simd.machine import address_of, pointer, trailing_zeros
+from bigLSH.kernels.simd.structs import Struct
 
-BEAM = 4  # a row's bucket is the nearest centre in this many nearest groups
-# A bucket outside those groups is reached no sooner than this share of its group's own gap.
-GROUP_WEIGHT = 0.7
-# Near-ties count as home too: another CPU may have rounded a stored row the other way.
-HOME_TOLERANCE = 1 + 1e-4
-ABSENT = 1e16  # the coordinates of the centres that pad a panel of groups
-
-
-class Centres(NamedTuple):
-    groups: np.ndarray  # (groups, dim) float32
-    group_panels: np.ndarray  # the same as (panels, dim, 16)
-    first_buckets: np.ndarray  # (groups + 1,)
-    sizes: np.ndarray  # (groups,): the centres in each, without padding
-    group_of_panel: np.ndarray
-    offsets: np.ndarray  # (buckets, dim) int8
-    offset_panels: np.ndarray  # the same, as `as_nibble_panels` lays them out
-    steps: np.ndarray  # (buckets,)
-    squares: np.ndarray  # (buckets,): |step * offsets|^2
+NO_BUCKET = -1
+_FLOAT_ROUNDING = 1e-5
 
 
-class Route(NamedTuple):
-    """Scratch for routing one vector."""
+@inline
+def _least(values: np.ndarray, first: int, stop: int) -> float:
+    at, lows = address_of(values), splat(math.inf)
+    for i in range(first, stop, LANES):
+        lows = smaller(load(at + 4 * i), lows)
+    return lowest(lows)
 
-    to_groups: np.ndarray  # squared distances
-    group_heap: np.ndarray  # the groups not yet opened
-    beam: np.ndarray  # the groups opened first
-    to_buckets: np.ndarray  # squared distances, valid in opened groups
-    relative: np.ndarray
+
+@step
+def least_of(values: np.ndarray, first: int, stop: int) -> int:
+    """The place of the least, among whole panels."""
+    at, least = address_of(values), splat(_least(values, first, stop))
+    for i in range(first, stop, LANES):
+        found = at_most(load(at + 4 * i), least)
+        if found:
+            return i + trailing_zeros(found)
+    return first
+
+
+@inline
+def _to_panel(vector: np.ndarray, at: int) -> float:
+    s0 = s1 = s2 = s3 = splat(0.0)
+    for i in range(0, len(vector), 4):
+        d0 = splat(vector[i]) - load(at + 64 * i)
+        d1 = splat(vector[i + 1]) - load(at + 64 * i + 64)
+        d2 = splat(vector[i + 2]) - load(at + 64 * i + 128)
+        d3 = splat(vector[i + 3]) - load(at + 64 * i + 192)
+        s0, s1 = multiply_add(d0, d0, s0), multiply_add(d1, d1, s1)
+        s2, s3 = multiply_add(d2, d2, s2), multiply_add(d3, d3, s3)
+    return (s0 + s1) + (s2 + s3)
+
+
+class Level(Struct):
+    """Centres as offsets from their parents: `steps` times int8, or float32 if there are none."""
+
+    origins: np.ndarray  # (parents, dim)
+    firsts: np.ndarray  # (parents + 1,)
+    panels: np.ndarray  # as bytes; a float32 panel is (dim, 16)
+    steps: np.ndarray
+    squares: np.ndarray  # of the offsets' lengths; infinite for the centres that pad a panel
+    relative: np.ndarray  # scratch
     rounded: np.ndarray
 
+    @step
+    def measure(self, vector: np.ndarray, parent: int, certain: bool, out: np.ndarray) -> float:
+        """Write the squared distances to one parent's centres: if `certain`, lower bounds.
 
-def new_route(centres: Centres) -> Route:
-    groups, dim = centres.groups.shape
-    return Route(
-        np.zeros(LANES * len(centres.group_panels), np.float32),
-        np.zeros(groups, np.int64),
-        np.zeros(min(BEAM, groups), np.int64),
-        np.zeros(len(centres.steps), np.float32),
-        np.zeros(dim, np.float32),
-        np.zeros(dim, np.int8),
-    )
+        Return the step to which the vector was rounded.
+        """
+        relative, origin, dim = self.relative, address_of(self.origins[parent]), len(vector)
+        for at in range(0, 4 * dim, 4 * LANES):
+            store(address_of(relative) + at, load(address_of(vector) + at) - load(origin + at))
+        length, size, levels = round_query(relative, self.rounded)
+        for first in range(self.firsts[parent], self.firsts[parent + 1], LANES):
+            panel, squares = (
+                address_of(self.panels[first >> 4]),
+                load(address_of(self.squares[first:])),
+            )
+            if len(self.steps):
+                dots = byte_dot(panel, address_of(self.rounded), dim) - splat(128 * levels)
+                steps = load(address_of(self.steps[first:])) * splat(-2 * size)
+                found = multiply_add(dots, steps, squares + splat(length))
+                if certain:  # rounding moved the query by at most size / 2 in each dimension
+                    sizes = root(smaller(squares, splat(1e38))) * splat(size * math.sqrt(dim))
+                    found = found - sizes - splat(_FLOAT_ROUNDING * length)
+            else:  # adding and taking away would lose digits, so padding is told apart by size
+                padding = larger(squares - splat(3e38), splat(0))
+                found = (_to_panel(relative, panel) + padding) * splat(
+                    1 - certain * _FLOAT_ROUNDING
+                )
+            store(address_of(out[first:]), larger(found, splat(0)))
+        return size if len(self.steps) else 0.0
 
-
-@step
-def _measure_panels(vector: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-    for panel in range(len(panels)):
-        at = address_of(panels[panel])
-        s0 = s1 = s2 = s3 = splat(0.0)
-        for i in range(0, len(vector), 4):
-            d0 = splat(vector[i]) - load(at + 64 * i)
-            d1 = splat(vector[i + 1]) - load(at + 64 * i + 64)
-            d2 = splat(vector[i + 2]) - load(at + 64 * i + 128)
-            d3 = splat(vector[i + 3]) - load(at + 64 * i + 192)
-            s0, s1 = multiply_add(d0, d0, s0), multiply_add(d1, d1, s1)
-            s2, s3 = multiply_add(d2, d2, s2), multiply_add(d3, d3, s3)
-        store(address_of(out) + 64 * panel, (s0 + s1) + (s2 + s3))
-
-
-@step
-def open_group(centres: Centres, vector: np.ndarray, group: int, route: Route) -> None:
-    """Fill in the squared distances to the centres of one group, the vector rounded to int8."""
-    relative, origin = route.relative, address_of(centres.groups[group])
-    for at in range(0, 4 * len(vector), 4 * LANES):
-        store(address_of(relative) + at, load(origin + at) - load(address_of(vector) + at))
-    squares, size, total = round_query(relative, route.rounded)
-    query, dim = address_of(route.rounded), len(vector)
-    for bucket in range(centres.first_buckets[group], centres.first_buckets[group + 1], LANES):
-        at = address_of(centres.offset_panels[bucket // LANES])
-        low = nibble_dot(at, query, dim, at + 16 * dim)
-        high = nibble_dot(at + 8 * dim, query, dim, at + 24 * dim)
-        dots = multiply_add(high - splat(8 * total), splat(16), low)
-        steps = load(address_of(centres.steps) + 4 * bucket) * splat(2 * size)
-        lengths = load(address_of(centres.squares) + 4 * bucket) + splat(squares)
-        estimates = larger(multiply_add(dots, steps, lengths), splat(0))
-        store(address_of(route.to_buckets) + 4 * bucket, estimates)
-
-
-@inline
-def _least(values: np.ndarray, first: int, count: int) -> int:
-    """The heap entry of the least of some non-negative values."""
-    bits, best = pointer(address_of(values) + 4 * first, np.uint32), entry(np.inf, 0)
-    for i in range(count):
-        best = min(best, int(np.int64(bits[i])) << 32 | first + i)
-    return best
+    @step
+    def centre(self, parent: int, child: int, out: np.ndarray) -> None:
+        words, origin = (
+            pointer(address_of(self.panels[child >> 4]), np.uint32),
+            self.origins[parent],
+        )
+        is_rounded = len(self.steps) > 0
+        gathered = pointer(address_of(self.rounded) if is_rounded else address_of(out), np.uint32)
+        for i in range(len(out) >> 2 if is_rounded else len(out)):
+            gathered[i] = words[LANES * i + (child & 15)]
+        for i in range(0, len(out), LANES):
+            offset = load(address_of(out[i:]))
+            if is_rounded:
+                levels = load_uint8(address_of(self.rounded) + i) - splat(128)
+                offset = levels * splat(self.steps[child])
+            store(address_of(out[i:]), load(address_of(origin[i:])) + offset)
 
 
-@step
-def nearest_centre(vector: np.ndarray, panels: np.ndarray, scratch: np.ndarray) -> int:
-    """Among float32 centres in panels of 16."""
-    _measure_panels(vector, panels, scratch)
-    return item_of(_least(scratch, 0, len(scratch)))
+class Router(Struct):
+    """Its scratch has a row for each slot, and all its distances are squared."""
 
+    groups: Level
+    buckets: Level
+    beam: int  # a row's home is the nearest centre in up to this many nearest groups,
+    beam_gap: float  # while their gaps from the nearest are within this share of the best so far
+    # The centres of any other group are expected this share of the group's own gap beyond home.
+    group_weight: float
+    to_groups: np.ndarray  # valid in the groups not opened
+    roundings: np.ndarray  # in the others, the step to which the vector was rounded
+    to_buckets: np.ndarray  # valid in opened groups, and infinite once taken
+    is_open: np.ndarray
+    nearest: np.ndarray  # for each group: its nearest centre not yet taken, or that expectation
 
-@step
-def home_bucket(centres: Centres, vector: np.ndarray, route: Route) -> int:
-    """The bucket in which `vector` is stored, or would be."""
-    groups = len(centres.groups)
-    _measure_panels(vector, centres.group_panels, route.to_groups)
-    for group in range(groups):
-        route.group_heap[group] = entry(route.to_groups[group], group)
-    heapify(route.group_heap, groups)
-    best = entry(np.inf, 0)
-    for rank in range(len(route.beam)):
-        group = route.beam[rank] = item_of(pop(route.group_heap, groups - rank))
-        open_group(centres, vector, group, route)
-        first = centres.first_buckets[group]
-        best = min(best, _least(route.to_buckets, first, centres.sizes[group]))
-    return item_of(best)
+    @step
+    def open(self, slot: int, vector: np.ndarray, group: int, certain: bool) -> None:
+        size = self.buckets.measure(vector, group, certain, self.to_buckets[slot])
+        self.roundings[slot, group] = size
+        self.is_open[slot, group] = 1
+        self.refresh(slot, group)
 
+    @step
+    def refresh(self, slot: int, group: int) -> None:
+        firsts = self.buckets.firsts
+        self.nearest[slot, group] = _least(self.to_buckets[slot], firsts[group], firsts[group + 1])
 
-@inline
-def residual(centres: Centres, vector: np.ndarray, bucket: int, out: np.ndarray) -> None:
-    origin = address_of(centres.groups[centres.group_of_panel[bucket // LANES]])
-    offsets, size = address_of(centres.offsets[bucket]), splat(centres.steps[bucket])
-    for i in range(0, len(vector), LANES):
-        relative = load(address_of(vector) + 4 * i) - load(origin + 4 * i)
-        store(address_of(out) + 4 * i, relative - size * load_int8(offsets + i))
+    def best_in(self, slot: int, group: int) -> int:
+        firsts = self.buckets.firsts
+        return least_of(self.to_buckets[slot], firsts[group], firsts[group + 1])
 
+    def best_group(self, slot: int) -> int:
+        return least_of(self.nearest[slot], 0, self.nearest.shape[1])
 
-@inline
-def group_gap(route: Route, group: int) -> float:
-    return GROUP_WEIGHT * (route.to_groups[group] - route.to_groups[route.beam[0]])
+    @step
+    def route(self, slot: int, vector: np.ndarray, certain: bool) -> int:
+        """Open the nearest groups, and return the one that holds the vector's home."""
+        to_groups, nearest, is_open = self.to_groups[slot], self.nearest[slot], self.is_open[slot]
+        self.groups.measure(vector, 0, certain, to_groups)
+        for group in range(len(nearest)):
+            nearest[group], is_open[group] = to_groups[group], 0
+        closest, home, to_home = nearest[self.best_group(slot)], 0, math.inf
+        for _ in range(min(self.beam, len(self.buckets.origins))):
+            group = self.best_group(slot)
+            if to_home < math.inf and nearest[group] - closest > self.beam_gap * to_home:
+                break
+            self.open(slot, vector, group, certain)
+            if nearest[group] < to_home:
+                home, to_home = group, nearest[group]
+            to_groups[group], nearest[group] = nearest[group], math.inf
+        for group in range(len(nearest)):
+            expected = to_home + self.group_weight * (to_groups[group] - closest)
+            nearest[group] = to_groups[group] if is_open[group] else expected
+        return home
+
+    def take(self, slot: int, group: int, bucket: int) -> None:
+        self.to_buckets[slot, bucket] = math.inf
+        self.refresh(slot, group)
 
 
 @kernel
-def assign(centres: Centres, vectors: np.ndarray, route: Route, buckets: np.ndarray) -> None:
-    for row in range(len(vectors)):
-        buckets[row] = home_bucket(centres, vectors[row], route)
-
-
-@kernel
-def bucket_gaps(
-    centres: Centres, vectors: np.ndarray, buckets: np.ndarray, route: Route, gaps: np.ndarray
+def assign(
+    router: Router, vectors: np.ndarray, spill: float, buckets: np.ndarray, residuals: np.ndarray
 ) -> None:
-    """gaps[i, j] is how far vector i must probe to reach buckets[i, j]."""
+    """Write each vector's home, a second bucket or NO_BUCKET, and its residual r from each.
+
+    The second has the residual r' of least |r'|^2 + (r'.r)^2 / |r|^2 (SOAR: Sun et al., 2023), if
+    that is below `spill` times |r|^2. The router needs two slots.
+    """
+    level, to_row, to_home = router.buckets, router.to_buckets[0], router.to_buckets[1]
     for row in range(len(vectors)):
-        home = route.to_buckets[home_bucket(centres, vectors[row], route)]
-        for j in range(buckets.shape[1]):
-            bucket = buckets[row, j]
-            group = centres.group_of_panel[bucket // LANES]
-            in_beam = False
-            for opened in route.beam:
-                in_beam |= opened == group
-            least = 0.0 if in_beam else group_gap(route, group)
-            if not in_beam:
-                open_group(centres, vectors[row], group, route)
-            gaps[row, j] = max(least, route.to_buckets[bucket] - home * HOME_TOLERANCE)
+        group = router.route(0, vectors[row], False)
+        home, residual = router.best_in(0, group), residuals[0, row]
+        buckets[0, row], buckets[1, row] = home, NO_BUCKET
+        level.centre(group, home, residual)
+        own, to_row[home] = max(to_row[home], 1e-30), math.inf
+        best, second_group = spill * own, 0
+        for group in range(len(level.origins) if spill else 0):
+            if router.is_open[0, group] and router.nearest[0, group] < best:
+                level.measure(residual, group, False, to_home)
+                first, stop = level.firsts[group], level.firsts[group + 1]
+                for i in range(first, stop, LANES):
+                    others = smaller(load(address_of(to_row[i:])), splat(1e37))
+                    apart = smaller(load(address_of(to_home[i:])), splat(1e37))
+                    along = (others - apart + splat(own)) * splat(0.5 / math.sqrt(own))
+                    store(address_of(to_home[i:]), multiply_add(along, along, others))
+                second = least_of(to_home, first, stop)
+                if to_home[second] < best:
+                    buckets[1, row], best, second_group = second, to_home[second], group
+        level.centre(second_group, max(buckets[1, row], 0), residuals[1, row])
+        for copy in range(2):
+            centre, vector = residuals[copy, row], vectors[row]
+            for i in range(0, len(vector), LANES):
+                gap = load(address_of(vector[i:])) - load(address_of(centre[i:]))
+                store(address_of(centre[i:]), gap)
 
 
 @kernel
 def nearest_centres(
-    vectors: np.ndarray, panels: np.ndarray, scratch: np.ndarray, labels: np.ndarray
+    level: Level, vectors: np.ndarray, scratch: np.ndarray, labels: np.ndarray
 ) -> None:
     for row in range(len(vectors)):
-        labels[row] = nearest_centre(vectors[row], panels, scratch)
+        level.measure(vectors[row], 0, False, scratch)
+        labels[row] = least_of(scratch, 0, len(scratch))
 
 
 @kernel

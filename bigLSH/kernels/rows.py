@@ -1,84 +1,144 @@
-"""Points of any stored type, as bytes, so that one compiled kernel serves all the types."""
+"""Rows of any stored type, as bytes, so that one compiled kernel serves all the types."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import overload
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
-from bigLSH.kernels.compiler import inline, with_methods
-from bigLSH.kernels.machine import address_of, double_of_bits, pointer
+from bigLSH.kernels.checksums import is_intact, unguarded
+from bigLSH.kernels.paging import coldness_after, read_soon
+from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd.lanes import DOUBLES, FLOATS, LANES, WORDS, load_vector, repeat, wide_type
+from bigLSH.kernels.simd.machine import I8, I32, address_of, call
+from bigLSH.kernels.simd.structs import Struct
 from bigLSH.sets import Points, Sets
 
-_FLOAT32, _FLOAT64, _FLOAT16, _INT8, _UINT8, _RAGGED = range(6)
+FLOAT32, FLOAT64, _FLOAT16, _INT8, _UINT8 = range(5)
 _KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "f2", "i1", "u1"])}
 _NO_OFFSETS = np.zeros(0, np.int64)
+DATA, OFFSETS = range(2)
 
 
-@inline
-def _offset(data: np.ndarray, offsets: np.ndarray, row: int) -> int:
-    """Kept inside the data, so that a damaged file cannot lead outside its mapping."""
-    return min(max(offsets[row], 0), len(data) >> 3)
-
-
-@with_methods
-class Rows(NamedTuple):
+class Rows(Struct):
     data: np.ndarray  # uint8, flat
-    offsets: np.ndarray  # for sets: where each starts, in int64 values
-    stride: int
+    offsets: np.ndarray  # for ragged rows: where each starts, in strides
+    stride: int  # the bytes of a row, or of one value of a ragged row
     kind: int
+    guards: np.ndarray  # of DATA and OFFSETS
+    coldness: int = 0
 
     def address(self, row: int) -> int:
-        if self.kind == _RAGGED:
-            return address_of(self.data) + 8 * _offset(self.data, self.offsets, row)
+        """Kept inside the data, so that a damaged offset cannot lead outside its mapping."""
+        if len(self.offsets):
+            start = min(max(self.offsets[row] * self.stride, 0), len(self.data))
+            return address_of(self.data) + start
         return address_of(self.data) + row * self.stride
 
     def length(self, row: int) -> int:
         """In bytes."""
-        if self.kind == _RAGGED:
-            start = _offset(self.data, self.offsets, row)
-            return 8 * max(0, _offset(self.data, self.offsets, row + 1) - start)
+        if len(self.offsets):
+            return max(0, self.address(row + 1) - self.address(row))
         return self.stride
 
-    def visit(self, row: int, visitor: Any, argument: Any) -> float:
-        """`visitor.on_values(values, argument)`, with the row's values in their own type."""
-        address = address_of(self.data) + row * self.stride
-        if self.kind == _FLOAT32:
-            return visitor.on_values(pointer(address, np.float32), argument)
-        if self.kind == _FLOAT64:
-            return visitor.on_values(pointer(address, np.float64), argument)
-        if self.kind == _FLOAT16:
-            return visitor.on_values(pointer(address, np.uint16), argument)
-        if self.kind == _INT8:
-            return visitor.on_values(pointer(address, np.int8), argument)
-        return visitor.on_values(pointer(address, np.uint8), argument)
+    @step
+    def are_intact(self, start: int, stop: int) -> bool:
+        if len(self.offsets):
+            offsets = address_of(self.offsets) + 8 * start
+            if not is_intact(self.guards[OFFSETS], offsets, 8 * (stop - start + 1)):
+                return False
+        first = self.address(start)
+        return is_intact(self.guards[DATA], first, self.address(stop) - first)
+
+    @step
+    def announce(self, rows: np.ndarray, run: int) -> None:
+        """If the file is not in memory, start reading `run` rows from each of these."""
+        if len(rows):
+            first, last = self.address(rows[0]), self.address(rows[len(rows) - 1] + run - 1)
+            end = address_of(self.data) + len(self.data) - 1  # an empty row may lie past it
+            if len(self.data):
+                self.coldness = coldness_after(self.coldness, min(first, end), min(last, end))
+        for i in range(len(rows) if self.coldness else 0):
+            first = self.address(rows[i])
+            read_soon(self.guards[DATA], first, self.address(rows[i] + run) - first)
 
 
-def as_rows(points: Points) -> Rows:
+@kernel
+def read_ahead(stored: Rows, rows: np.ndarray, run: int, check: bool) -> bool:
+    """Announce `run` rows from each of `rows`, and tell whether they pass the `check`."""
+    stored.announce(rows, run)
+    for i in range(len(rows) if check else 0):  # noqa: SIM110
+        if not stored.are_intact(rows[i], rows[i] + run):
+            return False
+    return True
+
+
+def as_buffers(points: Points) -> tuple[np.ndarray, np.ndarray]:
+    """The `data` and `offsets` of Rows."""
     if isinstance(points, Sets):
-        return Rows(_plain(points.values).view(np.uint8), _plain(points.offsets), 0, _RAGGED)
-    data = _plain(points).reshape(-1).view(np.uint8)
-    return Rows(data, _NO_OFFSETS, points.shape[1] * points.itemsize, _KINDS[points.dtype])
+        return _plain(points.values).view(np.uint8), _plain(points.offsets)
+    return _plain(points).reshape(-1).view(np.uint8), _NO_OFFSETS
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
-    """numba would compile each kernel again for a strided or read-only array."""
+    """numba would compile a kernel again for a strided or read-only array."""
     return array if array.flags.carray else array.copy()
 
 
-@inline
-def _widen_half(bits: int) -> float:
-    magnitude = np.int64(bits) & 0x7FFF
-    return double_of_bits(magnitude << 42 | (np.int64(bits) >> 15) << 63) * 2.0**1008
+def as_rows(points: Points, guards: np.ndarray | None = None) -> Rows:
+    values = points.values if isinstance(points, Sets) else points
+    stride = values.itemsize * (values.shape[1] if values.ndim > 1 else 1)
+    kind = _KINDS.get(values.dtype, _UINT8)
+    return Rows(*as_buffers(points), stride, kind, unguarded(2) if guards is None else guards)
 
 
-def widen(value: Any) -> float:
-    """A stored value as float64. numba has no float16, so uint16 stands for it."""
-    raise TypeError("widen exists only inside kernels")
+def _from_half(builder: Any, halves: Any) -> Any:
+    """By arithmetic, since some CPUs have no instruction for it."""
+    words = builder.zext(halves, WORDS)
+    magnitude = builder.shl(builder.and_(words, repeat(builder, I32(0x7FFF))), WORDS([13] * LANES))
+    sign = builder.shl(builder.and_(words, repeat(builder, I32(0x8000))), WORDS([16] * LANES))
+    small = builder.bitcast(builder.or_(magnitude, sign), FLOATS)
+    return builder.fpext(builder.fmul(small, FLOATS([2.0**112] * LANES)), DOUBLES)
 
 
-@overload(widen, jit_options={"_nrt": False, "forceinline": True, "fastmath": False})
-def _choose_widen(value):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-    if value == types.uint16:
-        return lambda value: _widen_half(value)
-    return lambda value: np.float64(value)
+_WIDENERS = {
+    FLOAT32: ("f32", ir.FloatType(), lambda builder, values: builder.fpext(values, DOUBLES)),
+    FLOAT64: ("f64", ir.DoubleType(), lambda builder, values: values),
+    _FLOAT16: ("i16", ir.IntType(16), _from_half),
+    _INT8: ("i8", I8, lambda builder, values: builder.sitofp(values, DOUBLES)),
+    _UINT8: ("i8", I8, lambda builder, values: builder.uitofp(values, DOUBLES)),
+}
+
+
+@intrinsic
+def load_wide(_: Any, kind: Any, address: Any, first: Any, count: Any) -> Any:
+    """Sixteen of `count` values of a kind, from the `first`, as float64. Zeros pad the end."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind, address, first, count = values
+        left = builder.trunc(builder.sub(count, first), I32)
+        wanted = builder.icmp_signed("<", WORDS(list(range(LANES))), repeat(builder, left))
+        result, done = cgutils.alloca_once(builder, DOUBLES), builder.append_basic_block()
+        switch = builder.switch(kind, done)
+        for own, (name, element, widen) in _WIDENERS.items():
+            switch.add_case(own, block := builder.append_basic_block())
+            builder.position_at_end(block)
+            vector = ir.VectorType(element, LANES)
+            at = builder.add(address, builder.mul(first, first.type(int(name[1:]) // 8)))
+            with builder.if_else(builder.icmp_signed(">=", left, I32(LANES)), True) as (
+                whole,
+                part,
+            ):
+                with whole:
+                    builder.store(widen(builder, load_vector(builder, at, vector)), result)
+                with part:
+                    place = builder.inttoptr(at, vector.as_pointer())
+                    masked = f"llvm.masked.load.v{LANES}{name}.p0"
+                    loaded = call(builder, masked, vector, place, I32(1), wanted, vector(None))
+                    builder.store(widen(builder, loaded), result)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return wide_type(*[types.int64] * 4), emit

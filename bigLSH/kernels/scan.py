@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from bigLSH.kernels.compiler import kernel
-from bigLSH.kernels.distances import Distance
-from bigLSH.kernels.hits import FETCHED, Allowed, Ask, Hits, offer
-from bigLSH.kernels.paging import announce
-from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.ranking import Hits, Ranker
+from bigLSH.kernels.simd.compiler import kernel
 
 TILE_ROWS = 1024
 _TILE_BYTES = 32 << 10  # a tile stays in the first cache while every query passes over it
@@ -14,41 +11,44 @@ _TILE_BYTES = 32 << 10  # a tile stays in the first cache while every query pass
 
 @kernel
 def scan(
-    metric: Distance,
-    points: Rows,
-    allowed: Allowed,
-    queries: Rows,
+    ranker: Ranker,
+    data: np.ndarray,
+    offsets: np.ndarray,
+    hits: Hits,
     chosen: np.ndarray,
-    ask: Ask,
     start: int,
     stop: int,
     tile: np.ndarray,
-    coldness: np.ndarray,
-    hits: Hits,
-) -> None:
-    """Offer rows to the chosen queries: [start, stop) of the listed rows if only those count.
+) -> bool:
+    """Offer rows [start, stop) to the chosen queries: places in the list, if only those count.
 
-    `tile` is scratch of TILE_ROWS x 3.
+    An empty range sorts the hits instead. Return whether the rows were intact.
     """
+    ranker.bind(data, offsets, hits)
+    points, selection = ranker.points, ranker.request.selection
+    for i in range(len(chosen) if start == stop else 0):
+        ranker.sort(chosen[i])
     while start < stop:
         count = size = 0
-        while start < stop and count < TILE_ROWS and size < _TILE_BYTES:
-            row = allowed.listed[start] if allowed.only_listed else start
-            tile[count, 0], tile[count, 1] = points.address(row), points.length(row)
-            tile[count, 2] = row
-            size += tile[count, 1]
+        while start < stop and count < len(tile) and size < _TILE_BYTES:
+            tile[count] = selection.listed[start] if selection.only_listed else start
+            size += points.length(tile[count])
             count += 1
             start += 1
-        if allowed.only_listed:
-            announce(tile, count, 256, coldness)
+        if selection.only_listed:
+            points.announce(tile[:count], 1)
+        run = 1 if selection.only_listed else count
+        for i in range(0, count, run):
+            if not points.are_intact(tile[i], tile[i] + run):
+                return False
         for query in chosen:
-            if len(allowed.first_rows) and tile[count - 1, 2] < allowed.first_rows[query]:
+            if len(selection.first_rows) and tile[count - 1] < selection.first_rows[query]:
                 continue
-            address, length = queries.address(query), queries.length(query)
-            bound = hits.bound(query, ask)
+            bound = ranker.bound(query)
             for i in range(count):
-                distance = metric.between(address, length, points, tile[i, 2])
-                if distance <= bound and allowed.admits(query, tile[i, 2]):
-                    offer(hits, query, ask.wanted, tile[i, 2], distance)
-                    bound = hits.bound(query, ask)
-            hits.tally[query, FETCHED] += count
+                distance = ranker.distance(query, tile[i])
+                if distance <= bound and selection.admits(query, tile[i]):
+                    ranker.offer(query, tile[i], distance)
+                    bound = ranker.bound(query)
+            ranker.stats[query].fetched += count
+    return True

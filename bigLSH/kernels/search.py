@@ -1,283 +1,280 @@
-"""The search loop: probe, filter by codes, fetch, and stop when the family says so."""
+"""The search loop. A wave of queries goes through these stages together, round by round:
 
-import math
-from typing import NamedTuple, Protocol
+    plan probes -> read records -> scan codes -> refine -> fetch rows -> rank -> stop?
+
+A round reads its buckets in key order, so a wave reads each once. A query meets the same rows in
+the same order in any wave, and so its answer does not depend on the others.
+"""
 
 import numpy as np
 
-from bigLSH.kernels import btree
-from bigLSH.kernels.btree import BROKEN, FOUND, KEY, STATE
-from bigLSH.kernels.compiler import inline, kernel, step
-from bigLSH.kernels.distances import Distance
-from bigLSH.kernels.heap import heapify, item_of, pop, priority_of
-from bigLSH.kernels.hits import (
-    ANY,
-    DAMAGED,
-    FAR,
-    FETCHED,
-    GAVE_UP,
-    NEAREST,
-    OUTCOME,
-    POSTINGS,
-    PROBES,
-    STOPPED,
-    UNANSWERED,
-    Allowed,
-    Ask,
-    Hits,
-    offer,
-    sort_one,
-)
-from bigLSH.kernels.machine import clock
-from bigLSH.kernels.paging import announce
-from bigLSH.kernels.postings import MOST_IN_RECORD
-from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.btree import BROKEN, Tables
+from bigLSH.kernels.candidates import Candidates
+from bigLSH.kernels.heap import entry, heapify, item_of, pop, priority_of
+from bigLSH.kernels.keys import posting, row_in
+from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, UNANSWERED, Hits, Ranker
+from bigLSH.kernels.request import ANY, NEAREST
+from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd.machine import clock, prefetch
+from bigLSH.kernels.simd.structs import Struct
+from bigLSH.kernels.stages import ROUND_PROBES, Prober, Rule, Scanner
 
-# A probe is an int64 row: a table, and the first and last posting of a range of its keys.
-TABLE, LOW, HIGH = range(3)
-_ROUND_PROBES, _FETCH_BATCH = 64, 16
-_GOING_ON = -1
-_EPOCH, _SEEN_COUNT, _ADMITTED, _REFUSED = range(4)
-# Past this share of a scan's cost, a query goes on only if it is on course to beat the scan.
+_GOING_ON, _OUT_OF_ROOM = -1, -2
+_MOST_WAITING = 1024  # candidates, beyond 8 k, before they are fetched in the midst of a round
+_REFINE_BATCH, _SHORT_FETCH_BATCH, FETCH_BATCH = 16, 16, 64
+_PREFETCHED_ROWS, _PREFETCHED_BYTES = 4, 3072
+# Past this share of the next method's cost, a query goes on only if it is on course to beat it.
 _TRIAL_SHARE = 0.08
 
 
-class Prober(Protocol):
-    """A hash family at work on one query. `rule` holds the numbers of its stop rule."""
+class Search(Struct):
+    """One thread's way through an index."""
 
-    def begin(self, queries: Rows, query: int) -> None: ...
+    prober: Prober
+    scanner: Scanner
+    tables: Tables
+    ranker: Ranker
+    rule: Rule
+    indexed_rows: int  # later rows are in no table
+    rows: int
+    slots: np.ndarray
+    candidates: Candidates
+    planned: np.ndarray  # probes, query by query
+    probes: np.ndarray  # the next few of those, in key order
+    order: np.ndarray  # a heap of the planned probes
+    passed: np.ndarray  # heap entries (least reach, place in the record)
+    waiting: np.ndarray  # heap entries (least reach, row)
+    batch: np.ndarray  # (2, FETCH_BATCH): the entries at hand, and their rows
 
-    def reach(self, distance: float) -> float:
-        """How far apart, in the space that is hashed, two points at `distance` can be."""
+    @step
+    def begin(self, slot: np.record) -> None:
+        ranker, candidates = self.ranker, self.candidates
+        ranker.stats[slot.query].count = slot.probes = slot.postings = slot.fetched = slot.far = 0
+        slot.outcome, slot.admitted, slot.refused, slot.estimates = _GOING_ON, 0, 0, 0
+        self.prober.begin(slot.number, ranker.queries, slot.query, self.rule)
+        self.scanner.begin(slot.number, self.prober.coded_query(slot.number))
+        slot.reach = self.prober.reach(slot.number, ranker.bound(slot.query))
+        slot.next = slot.ranked = slot.first
+        for row in range(self.indexed_rows, self.rows):
+            if ranker.request.selection.admits(slot.query, row):
+                candidates.met[slot.next].row, candidates.met[slot.next].fine = row, 0
+                slot.next += 1
+        self.fetch_and_rank(slot)
+        candidates.clear(slot)
 
-    def progress(self, reach: float, hidden: float, rule: np.ndarray) -> float:
-        """The share of the stop rule that the probes so far meet; 1 or more is all of it.
-
-        `hidden` is the share of the candidates so far that the query may not return.
-        """
-
-    def next_probes(self, reach: float, rule: np.ndarray, probes: np.ndarray) -> int:
-        """Write the next round of probes, and return how many: 0 when none are left."""
-
-    def sift(
-        self, cursor: np.ndarray, probe: np.ndarray, reach: float, rule: np.ndarray, out: np.ndarray
-    ) -> tuple[int, int]:
-        """Write heap entries (least possible reach, row) for a record's rows that may be in reach.
-
-        Return the postings read, or -1 if the record is damaged, and the entries written.
-        """
-
-
-class Workspace(NamedTuple):
-    """One thread's scratch, and what its family's steps cost in nanoseconds."""
-
-    probes: np.ndarray
-    cursors: np.ndarray
-    memo: np.ndarray  # for the first segment, which is the largest
-    candidates: np.ndarray
-    fetches: np.ndarray  # rows of (address, size, heap entry)
-    seen: np.ndarray  # an open-addressed set of epoch << 32 | row; empty if no row can repeat
-    counters: np.ndarray
-    coldness: np.ndarray
-    probe_cost: float
-    posting_cost: float
-    fetch_cost: float
-
-
-def new_workspace(seen_slots: int, memo_slots: int, costs: tuple[float, float, float]) -> Workspace:
-    return Workspace(
-        np.zeros((_ROUND_PROBES, 3), np.int64),
-        np.zeros((_ROUND_PROBES, btree.CURSOR_FIELDS), np.int64),
-        np.zeros((memo_slots, 3), np.int64),
-        np.zeros(3 * MOST_IN_RECORD, np.int64),
-        np.zeros((_FETCH_BATCH, 3), np.int64),
-        np.zeros(seen_slots, np.int64),
-        np.zeros(4, np.int64),
-        np.zeros(1, np.int64),
-        *costs,
-    )
-
-
-@inline
-def _is_new(work: Workspace, row: int) -> bool:
-    if len(work.seen) == 0:
-        return True
-    epoch, mask = work.counters[_EPOCH], len(work.seen) - 1
-    slot = (row * 0x61C88647 >> 16) & mask
-    while work.seen[slot] >> 32 == epoch:
-        if item_of(work.seen[slot]) == row:
-            return False
-        slot = (slot + 1) & mask
-    work.seen[slot] = epoch << 32 | row
-    work.counters[_SEEN_COUNT] += 1
-    return True
-
-
-@step
-def _verify(
-    family: Prober,
-    metric: Distance,
-    points: Rows,
-    allowed: Allowed,
-    queries: Rows,
-    query: int,
-    ask: Ask,
-    count: int,
-    work: Workspace,
-    hits: Hits,
-) -> int:
-    """Measure candidates on the stored points, most promising first, while they can matter."""
-    heap, tally, size = work.candidates, hits.tally[query], 0
-    if len(work.seen) and 4 * (work.counters[_SEEN_COUNT] + count) > 3 * len(work.seen):
-        return UNANSWERED
-    for i in range(count):
-        row = item_of(heap[i])
-        if row >= ask.rows:
-            return DAMAGED
-        if not allowed.admits(query, row):
-            work.counters[_REFUSED] += 1
-        elif _is_new(work, row):
-            heap[size] = heap[i]
-            size += 1
-    work.counters[_ADMITTED] += size
-    heapify(heap, size)
-    address, length = queries.address(query), queries.length(query)
-    bound = hits.bound(query, ask)
-    reach = family.reach(bound)
-    while size and priority_of(heap[0]) <= reach:
-        batch = 0
-        while size and batch < _FETCH_BATCH and priority_of(heap[0]) <= reach:
-            packed = pop(heap, size)
-            size -= 1
-            work.fetches[batch, 0] = points.address(item_of(packed))
-            work.fetches[batch, 1] = points.length(item_of(packed))
-            work.fetches[batch, 2] = packed
-            batch += 1
-        announce(work.fetches, batch, 2048, work.coldness)
-        for i in range(batch):
-            if priority_of(work.fetches[i, 2]) > reach:
-                break
-            row = item_of(work.fetches[i, 2])
-            distance = metric.between(address, length, points, row)
-            tally[FETCHED] += 1
-            if distance <= bound:
-                offer(hits, query, ask.wanted, row, distance)
-                if ask.wanted == ANY:
-                    return STOPPED
-                bound = hits.bound(query, ask)
-                if ask.wanted == NEAREST and bound == 0:  # copies come in row order
-                    return STOPPED
-                reach = family.reach(bound)
-            elif distance > ask.limit and row < ask.indexed_rows:
-                tally[FAR] += 1
-                if tally[FAR] >= ask.most_far:
-                    return GAVE_UP
-    return _GOING_ON
-
-
-@inline
-def _spent(work: Workspace, tally: np.ndarray, segments: int) -> float:
-    probing = tally[PROBES] * segments * work.probe_cost + tally[POSTINGS] * work.posting_cost
-    return probing + tally[FETCHED] * work.fetch_cost
-
-
-@step
-def _answer(
-    family: Prober,
-    metric: Distance,
-    points: Rows,
-    segments: np.ndarray,
-    allowed: Allowed,
-    queries: Rows,
-    query: int,
-    ask: Ask,
-    rule: np.ndarray,
-    work: Workspace,
-    hits: Hits,
-) -> int:
-    tally = hits.tally[query]
-    family.begin(queries, query)
-    count = ask.rows - ask.indexed_rows
-    for i in range(count):
-        work.candidates[i] = ask.indexed_rows + i
-    while True:
-        bound = hits.bound(query, ask)
-        promised, reach = family.reach(bound / ask.c), family.reach(bound)
-        if tally[PROBES]:
-            refused = work.counters[_REFUSED]
-            hidden = refused / max(1, refused + work.counters[_ADMITTED])
-            progress = family.progress(promised, hidden, rule)
+    @step
+    def plan_probes(self, slot: np.record, first: int) -> int:
+        """Decide whether to stop. If not, write the next round's probes and return how many."""
+        ranker, prober, rule = self.ranker, self.prober, self.rule
+        request, promised = ranker.request, slot.reach
+        if request.c > 1:
+            promised = prober.reach(slot.number, ranker.bound(slot.query) / request.c)
+        if slot.probes:
+            progress = prober.progress(slot, self.candidates, promised, rule)
             if progress >= 1:
-                return STOPPED
-            if clock() > ask.deadline and (ask.wanted != NEAREST or hits.is_full(query)):
-                return GAVE_UP
-            spent = _spent(work, tally, len(segments))
-            on_course = spent <= ask.scan_cost * math.pow(max(progress, 1e-9), 1.2)
-            if spent > _TRIAL_SHARE * ask.scan_cost and not on_course:
-                return UNANSWERED
-        probes = family.next_probes(promised, rule, work.probes)
-        if probes == 0:
-            return UNANSWERED
-        tally[PROBES] += probes
-        for index in range(len(segments)):
-            segment = segments[index]
-            memo = work.memo[: 0 if index else len(work.memo)]
-            btree.seek(segment, work.probes, probes, work.cursors, memo, work.coldness)
-            for i in range(probes):
-                cursor, probe = work.cursors[i], work.probes[i]
-                while cursor[STATE] == FOUND:
-                    read, kept = family.sift(cursor, probe, reach, rule, work.candidates[count:])
-                    if read < 0:
-                        return DAMAGED
-                    tally[POSTINGS] += read
-                    count += kept
-                    if count > len(work.candidates) - MOST_IN_RECORD:
-                        outcome = _verify(
-                            family, metric, points, allowed, queries, query, ask, count, work, hits
-                        )
-                        if outcome != _GOING_ON:
-                            return outcome
-                        count, reach = 0, family.reach(hits.bound(query, ask))
-                    if cursor[KEY] >= probe[HIGH]:
-                        break
-                    if _spent(work, tally, len(segments)) > ask.scan_cost:
-                        return UNANSWERED
-                    btree.advance(segment, probe[TABLE], cursor)
-                    announce(work.cursors[i : i + 1], 1, 128, work.coldness)
-                if cursor[STATE] == BROKEN:
-                    return DAMAGED
-        outcome = _verify(family, metric, points, allowed, queries, query, ask, count, work, hits)
-        if outcome != _GOING_ON:
-            return outcome
-        count = 0
+                return self.finish(slot, ANSWERED)
+            timed_out = request.deadline < 1 << 62 and clock() > request.deadline
+            has_enough = ranker.is_full(slot.query) or slot.estimates == request.k
+            if timed_out and (request.wanted != NEAREST or has_enough):
+                return self.finish(slot, GAVE_UP)
+            spent, budget = self.spent(slot), rule.next_cost
+            if spent > _TRIAL_SHARE * budget and spent > budget * max(progress, 1e-9) ** 1.2:
+                return self.finish(slot, UNANSWERED)
+        probes = self.planned[first : first + ROUND_PROBES]
+        count = prober.next_probes(slot.number, promised, rule, probes)
+        for i in range(count):
+            probes[i].slot, probes[i].turn = slot.number, slot.probes + i
+        slot.probes += count
+        return count or self.finish(slot, UNANSWERED)
+
+    def spent(self, slot: np.record) -> float:
+        rule = self.rule
+        probing = slot.probes * len(self.tables.guards) * rule.probe_cost
+        return probing + slot.postings * rule.posting_cost + slot.fetched * rule.fetch_cost
+
+    @step
+    def finish(self, slot: np.record, outcome: int) -> int:
+        self.fetch_and_rank(slot)
+        if slot.outcome == _GOING_ON:
+            slot.outcome = outcome
+        return 0
+
+    @step
+    def read_records(self, segment: int, count: int) -> None:
+        planned, order, tables = self.planned, self.order, self.tables
+        in_order = True
+        for i in range(count):
+            order[i] = posting(planned[i].first_key, i)
+            in_order &= i == 0 or order[i - 1] < order[i]
+        if not in_order:
+            heapify(order, count)
+        for first in range(0, count, len(self.probes)):
+            probes = self.probes[: count - first]
+            for i in range(len(probes)):
+                place = first + i if in_order else row_in(pop(order, count - first - i))
+                probes[i] = planned[place]
+            tables.seek(segment, probes)
+            for i in range(len(probes)):
+                slot = self.slots[probes[i].slot]
+                while slot.outcome == _GOING_ON and tables.holds(segment, probes[i]):
+                    self.scan_codes(slot, probes, i)
+                    tables.advance(segment, probes[i:])
+                if probes[i].state == BROKEN:
+                    slot.outcome = DAMAGED
+
+    @step
+    def scan_codes(self, slot: np.record, probes: np.ndarray, place: int) -> None:
+        vector = self.prober.coded_query(slot.number)
+        read, count = self.scanner.scan(vector, probes, place, slot.reach, self.rule, self.passed)
+        if read < 0:
+            slot.outcome = DAMAGED
+            return
+        slot.postings += read
+        self.refine(slot, probes[place].turn, count)
+        if slot.next - slot.ranked > _MOST_WAITING + 8 * self.ranker.request.k:
+            self.fetch_and_rank(slot)
+        if slot.outcome == _GOING_ON and self.spent(slot) > self.rule.next_cost:
+            self.finish(slot, UNANSWERED)
+
+    @step
+    def refine(self, slot: np.record, turn: int, count: int) -> None:
+        """Look closer at the rows that passed the scan: best first, if that shrinks the reach."""
+        scanner, candidates, request = self.scanner, self.candidates, self.ranker.request
+        passed, batch, estimating = self.passed, self.batch[0], self.rule.estimates
+        best_first = estimating and count > _REFINE_BATCH
+        if best_first:
+            heapify(passed, count)
+        done = 0
+        while done < count and not (best_first and priority_of(passed[0]) > slot.reach):
+            size = min(_REFINE_BATCH, count - done)
+            for i in range(size):
+                batch[i] = pop(passed, count - done - i) if best_first else passed[done + i]
+                scanner.prefetch(item_of(batch[i]))
+            done += size
+            for i in range(size):
+                coarse, place = priority_of(batch[i]), item_of(batch[i])
+                if coarse > slot.reach:
+                    continue
+                row = scanner.row_at(place)
+                if row >= self.indexed_rows or slot.next == slot.end:
+                    slot.outcome = DAMAGED if row >= self.indexed_rows else _OUT_OF_ROOM
+                    return
+                if not request.selection.admits(slot.query, row):
+                    slot.refused += 1
+                elif candidates.is_new(slot, row):
+                    least, most = scanner.refine(place, coarse)
+                    candidates.add(slot, row, turn, coarse, least)
+                    if estimating and most < slot.reach:
+                        candidates.estimate(slot, request.k, most)
+
+    @step
+    def fetch_and_rank(self, slot: np.record) -> None:
+        """Measure the candidates that can matter, most promising first."""
+        heap, met, lower, upper = self.waiting, self.candidates.met, -1.0, slot.reach
+        # Of many noisy estimates the least are too low, so exact distances have the last word.
+        while slot.outcome == _GOING_ON and slot.next > slot.ranked and upper > lower:
+            size = 0
+            for i in range(slot.ranked, slot.next):
+                heap[size] = entry(met[i].fine, int(np.int64(met[i].row)))
+                size += (met[i].fine > lower) & (met[i].fine <= upper)
+            heapify(heap, size)
+            slot.reach = self.prober.reach(slot.number, self.ranker.bound(slot.query))
+            while size and slot.outcome == _GOING_ON and priority_of(heap[0]) <= slot.reach:
+                size -= self.fetch_rows(slot, size)
+            lower, upper = upper, slot.reach
+        slot.ranked = slot.next
+        if not self.rule.repeats_rows and slot.next > slot.first:
+            self.candidates.clear(slot)
+
+    @step
+    def fetch_rows(self, slot: np.record, size: int) -> int:
+        """Take a batch from the waiting rows, whose reads overlap. Return how many were taken."""
+        heap, points, entries, rows = self.waiting, self.ranker.points, self.batch[0], self.batch[1]
+        count, most = 0, min(size, FETCH_BATCH if self.rule.estimates else _SHORT_FETCH_BATCH)
+        while count < most and priority_of(heap[0]) <= slot.reach:
+            entries[count] = pop(heap, size - count)
+            rows[count] = item_of(entries[count])
+            prefetch(points.address(rows[count]))
+            count += 1
+        points.announce(rows[:count], 1)
+        for i in range(-_PREFETCHED_ROWS, count):
+            if i + _PREFETCHED_ROWS < count:
+                ahead = rows[i + _PREFETCHED_ROWS]
+                start = points.address(ahead)
+                for at in range(
+                    start + 64, start + min(points.length(ahead), _PREFETCHED_BYTES), 64
+                ):
+                    prefetch(at)
+            if i >= 0 and slot.outcome == _GOING_ON and priority_of(entries[i]) <= slot.reach:
+                self.rank(slot, rows[i])
+        return count
+
+    def rank(self, slot: np.record, row: int) -> None:
+        ranker, request = self.ranker, self.ranker.request
+        if not ranker.points.are_intact(row, row + 1):
+            slot.outcome = DAMAGED
+            return
+        distance = ranker.distance(slot.query, row)
+        slot.fetched += 1
+        if distance <= ranker.bound(slot.query):
+            ranker.offer(slot.query, row, distance)
+            bound = ranker.bound(slot.query)
+            slot.reach = self.prober.reach(slot.number, bound)
+            # Nothing beats a copy of the query, and copies come in row order.
+            if request.wanted == ANY or (
+                request.wanted == NEAREST and bound == ranker.metric.least
+            ):
+                slot.outcome = ANSWERED
+        elif distance > request.limit_for(slot.query) and row < self.indexed_rows:
+            slot.far += 1
+            if slot.far >= request.most_far:
+                slot.outcome = GAVE_UP
+
+    @step
+    def run_wave(self, queries: np.ndarray) -> None:
+        slots, room = self.slots[: len(queries)], len(self.candidates.met)
+        while room * len(slots) > len(self.candidates.met):
+            room //= 2
+        for i in range(len(slots)):
+            slot = slots[i]
+            slot.number, slot.query, slot.first, slot.end = i, queries[i], i * room, (i + 1) * room
+            self.begin(slot)
+        while True:
+            count = 0
+            for i in range(len(slots)):
+                if slots[i].outcome == _GOING_ON and not self.rule.estimates:
+                    self.fetch_and_rank(slots[i])
+                if slots[i].outcome == _GOING_ON:
+                    count += self.plan_probes(slots[i], count)
+            if count == 0:
+                break
+            for segment in range(len(self.tables.guards)):
+                self.read_records(segment, count)
+        for i in range(len(slots)):
+            slot, stats = slots[i], self.ranker.stats[slots[i].query]
+            stats.outcome = slot.outcome
+            if slot.outcome == _OUT_OF_ROOM:
+                if len(slots) > 1:
+                    continue  # it starts again alone, with all the room
+                stats.outcome = UNANSWERED
+            stats.probes += slot.probes
+            stats.postings += slot.postings
+            stats.fetched += slot.fetched
+            stats.far += slot.far
+            self.ranker.sort(slot.query)
 
 
 @kernel
 def search(
-    family: Prober,
-    metric: Distance,
-    points: Rows,
-    segments: np.ndarray,
-    allowed: Allowed,
-    queries: Rows,
-    chosen: np.ndarray,
-    ask: Ask,
-    rule: np.ndarray,
-    work: Workspace,
-    hits: Hits,
+    state: Search, data: np.ndarray, offsets: np.ndarray, hits: Hits, chosen: np.ndarray, wave: int
 ) -> int:
-    """Answer the chosen queries into `hits`. Return how many did not stop by their rule."""
-    unfinished = 0
-    for query in chosen:
-        if work.counters[_EPOCH] == 0x7FFFFFFF:
-            work.seen[:] = 0
-            work.counters[_EPOCH] = 0
-        work.counters[_EPOCH] += 1
-        work.counters[_SEEN_COUNT:] = 0
-        outcome = _answer(
-            family, metric, points, segments, allowed, queries, query, ask, rule, work, hits
-        )
-        hits.tally[query, OUTCOME] = outcome
-        sort_one(hits, query)
-        unfinished += outcome != STOPPED
-    return unfinished
+    """Answer the chosen queries, `wave` at a time. Return how many were not ANSWERED."""
+    state.ranker.bind(data, offsets, hits)
+    unanswered = 0
+    for first in range(0, len(chosen), wave):
+        state.run_wave(chosen[first : first + wave])
+    for i in range(len(chosen)):
+        if hits.stats[chosen[i]].outcome == _OUT_OF_ROOM:
+            state.run_wave(chosen[i : i + 1])
+        unanswered += hits.stats[chosen[i]].outcome != ANSWERED
+    return unanswered

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bigLSH.kernels.compiler import inline, kernel
-from bigLSH.kernels.machine import address_of, leading_zeros, popcount, prefetch, swap_bytes
+from bigLSH.kernels.simd.compiler import inline, kernel
+from bigLSH.kernels.simd.machine import address_of, leading_zeros, popcount, prefetch, swap_bytes
 
 _AHEAD = 8  # buckets
 

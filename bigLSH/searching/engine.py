@@ -1,180 +1,193 @@
-"""Running a batch of queries: the search loop where it pays, and the exact scan for the rest."""
+"""Answering a batch: each method in turn takes the queries that are left, and a scan the rest."""
 
 import math
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from bigLSH.families import Family
-from bigLSH.kernels import hits as outcomes
-from bigLSH.kernels.compiler import specialised
-from bigLSH.kernels.hits import ALL, COUNT, NEAREST, OUTCOME, Allowed, Ask, Hits, sort_hits
-from bigLSH.kernels.rows import Rows, as_rows
-from bigLSH.kernels.scan import TILE_ROWS, scan
-from bigLSH.kernels.search import search
+from bigLSH import costs
+from bigLSH.families.base import Method
+from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
+from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
+from bigLSH.kernels.rows import as_buffers, as_rows
 from bigLSH.resources import map_ahead
+from bigLSH.searching import ragged
 from bigLSH.searching.view import View
-from bigLSH.sets import Points
-from bigLSH.store import disk
+from bigLSH.searching.workspace import Queries, Workspace
+from bigLSH.sets import Points, starts_of
 
-NEVER = 2**63 - 1
-_CALL_NANOSECONDS = 3e8  # the most that a kernel call should hold up an interrupt
 _SCAN_BLOCK_BYTES = 8 << 20
-_SCAN_SETUP_NANOSECONDS = 30_000
 _LEAST_A_THREAD = 8
-_FIRST_SLOTS = 1 << 18
+_LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
+_FIRST = np.zeros(1, np.int64)
 
 
-class Request(NamedTuple):
-    wanted: int
-    k: int  # the slots for each query; unused when ALL are wanted
-    rule: np.ndarray | None  # None asks for a scan
-    allowed: Allowed
-    limit: float = math.inf
-    c: float = 1.0
-    most_far: int = NEVER
-    may_scan: bool = True
-    deadline: int = NEVER
-    threads: int = 1
+class Plan(NamedTuple):
+    request: Request
+    methods: list[Method]
 
 
 def now() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
-def answer(view: View, queries: Points, request: Request) -> Hits:
-    """Every query's sorted hits, with all the slots that it needs."""
-    count = len(queries)
-    if request.wanted != ALL:
-        return run(view, queries, request, np.arange(count + 1) * request.k)
-    slots = max(16, _FIRST_SLOTS // max(count, 16))
-    hits = run(view, queries, request, np.arange(count + 1) * slots)
-    counts = hits.tally[:, COUNT]
-    overflowed = counts > slots
-    if not overflowed.any():
-        return hits
-    again = np.flatnonzero(overflowed & (hits.tally[:, OUTCOME] != outcomes.GAVE_UP))
-    starts = np.concatenate([[0], np.cumsum(counts[again])])
-    allowed = request.allowed
-    if len(allowed.first_rows):
-        allowed = allowed._replace(first_rows=allowed.first_rows[again])
-    more = run(view, queries[again], request._replace(allowed=allowed), starts)
-    for place in np.flatnonzero(more.tally[:, OUTCOME] == outcomes.GAVE_UP).tolist():
-        _merge(more, place, _found(hits, again[place]))
-    np.minimum(counts, slots, out=counts)
-    hits.tally[again] = more.tally
-    hits.starts[again] = len(hits.rows) + starts[:-1]
-    rows, distances = (np.concatenate(pair) for pair in zip(hits[:2], more[:2], strict=True))
-    return Hits(rows, distances, hits.starts, hits.tally)
+def _scanned_rows(view: View, request: Request) -> int:
+    selection = request.selection
+    return len(selection.listed) if selection.only_listed else view.manifest.rows
 
 
-def run(view: View, queries: Points, request: Request, starts: np.ndarray) -> Hits:
+def plan(view: View, request: Request, methods: list[Method] | None = None) -> Plan:
+    """By default the family's methods. Each gives way once it has cost as much as the next will."""
+    family = view.family
+    if methods is None:
+        has_tables = family is not None and view.live_rows >= family.least_rows
+        methods = family.methods(request, view) if family and has_tables else []
+    next_cost = costs.SCAN_SETUP + _scanned_rows(view, request) * view.row_cost
+    for method in reversed(methods):
+        method.rule.fetch_cost, method.rule.next_cost = costs.fetched_row(view.row_cost), next_cost
+        next_cost = min(next_cost, method.cost or math.inf)
+    return Plan(request, methods)
+
+
+def answer(view: View, queries: Points, planned: Plan) -> Hits:
+    """Every query's sorted hits. When ALL are wanted, no slot is left over."""
+    if planned.request.wanted == ALL:
+        return next(answer_in_parts(view, queries, planned, NEVER))[1]
+    k = planned.request.k
+    starts = np.arange(0, k * len(queries) + 1, k) if k else np.zeros(len(queries) + 1, np.int64)
+    return _fill(view, queries, planned, starts)
+
+
+def answer_in_parts(
+    view: View, queries: Points, planned: Plan, room: int
+) -> Iterator[tuple[np.ndarray, Hits]]:
+    """Runs of queries with ALL their hits, at most `room` together.
+
+    A query with more comes alone, several times: a scan gives it a stretch of the rows each time.
+    """
+    count, request = len(queries), planned.request
+    slots = max(_LEAST_SLOTS, (_FIRST_SLOTS if room == NEVER else room) // max(count, 16))
+    first = _fill(view, queries, planned, np.arange(count + 1) * slots)
+    counts = first.stats["count"]
+    np.minimum(counts, slots, out=counts, where=first.stats["outcome"] == GAVE_UP)
+    ends, start = np.cumsum(counts), 0
+    if not count:
+        yield np.arange(0), first
+    while start < count:
+        stop = int(np.searchsorted(ends - (ends[start] - counts[start]), room, "right"))
+        own = np.arange(start, start := max(stop, start + 1))
+        if counts[own[0]] > room:
+            for hits in _scan_in_stretches(view, queries[own], _for_queries(request, own), room):
+                yield own, hits
+            continue
+        hits, again = ragged.taken(first, own), np.flatnonzero(counts[own] > slots)
+        if len(again):
+            asked = planned._replace(request=_for_queries(request, own[again]))
+            more = _fill(view, queries[own[again]], asked, starts_of(counts[own[again]]))
+            for place in np.flatnonzero(more.stats["outcome"] == GAVE_UP).tolist():
+                ragged.merge(more, place, ragged.pairs_of(hits, again[place]))
+            hits = ragged.replaced(hits, again, more)
+        yield own, hits
+
+
+def _for_queries(request: Request, chosen: np.ndarray) -> Request:
+    first_rows = request.selection.first_rows
+    if not len(first_rows):
+        return request
+    return request.replace(selection=request.selection.replace(first_rows=first_rows[chosen]))
+
+
+def _scan_in_stretches(view: View, query: Points, request: Request, room: int) -> Iterator[Hits]:
+    selection = request.selection
+    for start in range(int(selection.first_rows.sum()), view.manifest.rows, room):
+        rows = np.arange(start, min(start + room, view.manifest.rows))
+        rows = rows[np.isin(rows, selection.listed) == selection.only_listed]
+        stretch = request.replace(selection=selection.replace(listed=rows, only_listed=True))
+        hits = _fill(view, query, Plan(stretch, []), np.array([0, len(rows)]))
+        yield ragged.taken(hits, _FIRST)
+
+
+def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hits:
     """Fill the slots that `starts` lays out. When ALL are wanted, counts may exceed them."""
-    count, allowed, family = len(queries), request.allowed, view.family
-    tally = np.zeros((count, outcomes.TALLY_FIELDS), np.int64)
-    hits = Hits(np.empty(starts[-1], np.int64), np.empty(starts[-1]), starts, tally)
-    scanned = len(allowed.listed) if allowed.only_listed else view.manifest.rows
-    scan_cost = _SCAN_SETUP_NANOSECONDS + scanned * view.row_cost
-    ask = Ask(
-        request.wanted,
-        float(request.limit),
-        float(request.c),
-        request.most_far,
-        request.deadline,
-        scan_cost if request.may_scan else math.inf,
-        view.indexed_rows,
-        view.manifest.rows,
-    )
-    rows = as_rows(queries)
-    if family is not None and request.rule is not None and count:
-        if not _probe(view, family, rows, request, ask, hits):
-            return hits
-        if (tally[:, OUTCOME] == outcomes.DAMAGED).any():
-            raise disk.damaged(view.snapshot.folder, "has a broken page in its tables")
-    unanswered = np.flatnonzero(tally[:, OUTCOME] == outcomes.UNANSWERED)
-    if len(unanswered):
-        # The scan starts afresh, and if it runs out of time, probing may have found better.
-        timed = unanswered.tolist() if request.deadline != NEVER else []
-        probed = {query: _found(hits, query) for query in timed}
-        tally[unanswered, COUNT] = 0
-        _scan(view, rows, unanswered, scanned, request, ask, hits)
-        for query, found in probed.items():
-            if tally[query, OUTCOME] == outcomes.GAVE_UP:
-                _merge(hits, query, found)
+    (request, methods), count, buffers = planned, len(queries), as_buffers(queries)
+    size = starts[count]
+    hits = Hits(np.empty(size, np.int64), np.empty(size), starts, np.zeros(count, STATS))
+    left = _FIRST if count == 1 else np.arange(count)
+    if count > _LEAST_A_THREAD and methods and view.family:
+        left = view.family.batch_order(as_rows(queries), count)
+    earlier: dict[int, set[tuple[float, int]]] = {}
+    for place, method in enumerate([*methods, None] if count else []):
+        if place:
+            # A method starts afresh. If it runs out of time, the last may have found better.
+            for query in left.tolist() if request.deadline != NEVER else []:
+                earlier[query] = earlier.get(query, set()) | ragged.pairs_of(hits, query)
+            hits.stats["method"][left], hits.stats["count"][left] = place, 0
+        if method is None:
+            _scan(view, buffers, np.sort(left), request, hits)
+        elif _probe(view, buffers, left, request, method, hits):
+            outcomes = hits.stats["outcome"][left]
+            if (outcomes == DAMAGED).any():
+                raise view.snapshot.damage()
+            if len(left := left[outcomes == UNANSWERED]):
+                continue
+        break
+    for query, found in earlier.items():
+        if hits.stats["outcome"][query] == GAVE_UP:
+            ragged.merge(hits, query, found)
     return hits
 
 
-def _found(hits: Hits, query: int) -> set[tuple[float, int]]:
-    start = hits.starts[query]
-    own = slice(start, min(start + hits.tally[query, COUNT], hits.starts[query + 1]))
-    return set(zip(hits.distances[own].tolist(), hits.rows[own].tolist(), strict=True))
-
-
-def _merge(hits: Hits, query: int, others: set[tuple[float, int]]) -> None:
-    """Leave in a query's slots the nearest of its own (distance, row) and of `others`."""
-    start = hits.starts[query]
-    best = sorted(_found(hits, query) | others)[: hits.starts[query + 1] - start]
-    hits.distances[start : start + len(best)] = [distance for distance, _ in best]
-    hits.rows[start : start + len(best)] = [row for _, row in best]
-    hits.tally[query, COUNT] = len(best)
+def _borrow(view: View, request: Request) -> Workspace:
+    """Append it to `view.idle` after use."""
+    try:
+        return view.idle.pop()
+    except IndexError:
+        return Workspace(view, request)
 
 
 def _probe(
-    view: View, family: Family, queries: Rows, request: Request, ask: Ask, hits: Hits
+    view: View, queries: Queries, chosen: np.ndarray, request: Request, method: Method, hits: Hits
 ) -> int:
-    """Return how many queries did not stop by their rule."""
+    """Return how many queries were not answered."""
 
-    rule = request.rule
-    assert rule is not None
+    def probe(part: np.ndarray) -> int:
+        workspace = _borrow(view, request)
+        unanswered = workspace.search(queries, request, method.rule, hits, part)
+        view.idle.append(workspace)
+        return unanswered
 
-    def probe(chosen: np.ndarray) -> int:
-        prober, work = scratch = view.borrow_scratch(family)
-        stored = view.distance, view.rows, view.segments, request.allowed
-        arguments = prober, *stored, queries, chosen, ask, rule, work, hits
-        if view.search_kernel is None:
-            view.search_kernel = specialised(search, *arguments)
-        unfinished = view.search_kernel(*arguments)
-        view.idle.append(scratch)
-        return unfinished
-
-    count = len(hits.tally)
-    if count <= _LEAST_A_THREAD:
-        return probe(np.arange(count))
-    threads = min(request.threads, count // _LEAST_A_THREAD)
-    order = family.batch_order(queries, count)
-    size = max(_LEAST_A_THREAD, int(4 * _CALL_NANOSECONDS / min(ask.scan_cost, 1e9)))
-    size = min(size, -(-count // (4 * threads)))
-    parts = (order[start : start + size] for start in range(0, count, size))
+    if len(chosen) <= _LEAST_A_THREAD:
+        return probe(chosen)
+    threads = min(request.threads, len(chosen) // _LEAST_A_THREAD)
+    size = max(_LEAST_A_THREAD, int(4 * costs.LONGEST_CALL / min(method.rule.next_cost, 1e9)))
+    size = min(size, -(-len(chosen) // (4 * threads if threads > 1 else 1)))
+    parts = (chosen[start : start + size] for start in range(0, len(chosen), size))
     return sum(map_ahead(probe, parts, threads))
 
 
-def _scan(
-    view: View, queries: Rows, chosen: np.ndarray, rows: int, request: Request, ask: Ask, hits: Hits
-) -> None:
+def _scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hits: Hits) -> None:
+    rows, row_cost = _scanned_rows(view, request), len(chosen) * view.row_cost
     threads = max(1, min(request.threads, len(chosen) // 2))
-    if rows * len(chosen) * view.row_cost < 1e6:
-        threads = 1
-    in_time = int(_CALL_NANOSECONDS / 4 * threads / (len(chosen) * view.row_cost))
-    block = max(1, min(_SCAN_BLOCK_BYTES // view.row_bytes, in_time))
-    parts = [
-        (part, np.empty((TILE_ROWS, 3), np.int64), np.zeros(1, np.int64))
-        for part in np.array_split(chosen, threads)
-    ]
-    outcome, coldness, start = outcomes.SCANNED, np.zeros(1, np.int64), 0
+    threads = threads if rows * row_cost > costs.ANOTHER_THREAD else 1
+    in_time = int(costs.LONGEST_CALL / 4 * threads / row_cost)
+    size = max(1, min(_SCAN_BLOCK_BYTES // view.schema.row_bytes, in_time))
+    parts = [(_borrow(view, request), part) for part in np.array_split(chosen, threads)]
+    outcome, block = ANSWERED, range(0)
 
-    def scan_block(part: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
-        own, tile, tile_coldness = part
-        stored = view.distance, view.rows, request.allowed
-        scan(*stored, queries, own, ask, start, min(rows, start + block), tile, tile_coldness, hits)
+    def scan_block(part: tuple[Workspace, np.ndarray]) -> None:
+        part[0].scan(queries, request, hits, part[1], block)
 
-    for start in range(0, rows, block):
-        late = start and now() > ask.deadline
-        if late and (ask.wanted != NEAREST or hits.tally[chosen, COUNT].min() == request.k):
-            outcome = outcomes.GAVE_UP
+    for start in range(0, rows, size):
+        late = start and now() > request.deadline
+        if late and (request.wanted != NEAREST or hits.stats["count"][chosen].min() == request.k):
+            outcome = GAVE_UP
             break
-        if not request.allowed.only_listed:
-            view.read_ahead(start + block if start else 0, start + 2 * block, coldness)
+        if not request.selection.only_listed:
+            view.points.read_ahead(range(start + size if start else 0, start + 2 * size))
+        block = range(start, min(rows, start + size))
         list(map_ahead(scan_block, parts, threads))
-    hits.tally[chosen, OUTCOME] = outcome
-    sort_hits(hits, chosen)
+    parts[0][0].scan(queries, request, hits, chosen, range(0))
+    hits.stats["outcome"][chosen] = outcome
+    view.idle.extend(workspace for workspace, _ in parts)

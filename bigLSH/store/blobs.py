@@ -2,16 +2,17 @@
 
 import io
 import zlib
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from bigLSH.kernels.simd.lanes import aligned
 from bigLSH.store import disk
 from bigLSH.store.manifest import Blob
 from bigLSH.store.mapping import map_files
 
 _LARGEST_IN_MEMORY = 32 << 20
-_CACHE_LINE = 64
 
 
 def write(path: Path, array: np.ndarray) -> Blob:
@@ -31,13 +32,17 @@ def load(folder: Path, blob: Blob) -> np.ndarray:
     if blob.size > _LARGEST_IN_MEMORY:
         data, checksum = map_files([path], blob.size), disk.checksum(path)
     else:
-        room = np.empty(blob.size + _CACHE_LINE, np.uint8)
-        data = room[-room.ctypes.data % _CACHE_LINE :][: blob.size]
+        data = aligned((blob.size,), np.uint8)
         disk.read_into(path, data.data)
         checksum = zlib.crc32(data.data)
     if checksum != blob.checksum:
         raise disk.damaged(path, "fails its checksum")
-    header = io.BytesIO(data[:256].tobytes())
-    np.lib.format.read_magic(header)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(header)
-    return data[header.tell() :].view(dtype).reshape(shape)
+    start = 10 + int(data[8:10].view("<u2")[0])
+    shape, dtype = _parsed(data[8:start].tobytes())
+    return data[start:].view(dtype).reshape(shape)
+
+
+@lru_cache(256)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header))
+    return shape, dtype

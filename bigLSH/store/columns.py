@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from bigLSH.store import disk
+from bigLSH.store import disk, sums
 from bigLSH.store.manifest import Column
 from bigLSH.store.mapping import map_files
 
-_PAGE = max(16384, mmap.PAGESIZE)  # chunks are whole pages on x86 and ARM, to map side by side
-_SMALLEST_CHUNK, _USUAL_LARGEST_CHUNK = 64 << 10, 64 << 20
+_PAGE = 64 << 10  # the largest page of any system, so that chunks map side by side on all
+_ONE_CHUNK, _USUAL_LARGEST_CHUNK = 16 << 20, 64 << 20
 _USUAL_CHUNKS = 64
 _MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
 
@@ -24,22 +23,23 @@ _MOST_CHUNKS = 8192  # a process may have about 65,000 mappings
 def chunk_rows_for(row_bytes: int, expected_rows: int, asked: int | None = None) -> int:
     """The rows `asked` for are given unless the chunks would be too many to map."""
     total = row_bytes * expected_rows
-    usual = max(_SMALLEST_CHUNK, min(total // _USUAL_CHUNKS, _USUAL_LARGEST_CHUNK))
+    usual = min(total, max(_ONE_CHUNK, total // _USUAL_CHUNKS), _USUAL_LARGEST_CHUNK)
     size = max(asked * row_bytes if asked else usual, total // _MOST_CHUNKS)
-    return whole_pages(row_bytes, size // row_bytes)
+    return whole_pages(row_bytes, -(-size // row_bytes))
 
 
 def is_outgrown(column: Column, asked: int | None = None) -> bool:
     """Whether the rows have come to need much larger chunks than they were expected to."""
-    if column.chunks <= 8 * _USUAL_CHUNKS:
+    is_small = column.rows * column.row_bytes < _ONE_CHUNK
+    if column.chunks <= (2 if is_small else 8 * _USUAL_CHUNKS):
         return False
     return chunk_rows_for(column.row_bytes, 4 * column.rows, asked) >= 8 * column.chunk_rows
 
 
 def whole_pages(row_bytes: int, rows: int) -> int:
-    """About `rows`, such that they fill whole pages."""
+    """At least `rows`, such that they fill whole pages."""
     unit = _PAGE // math.gcd(row_bytes, _PAGE)
-    return max(1, rows // unit) * unit
+    return max(1, -(-rows // unit)) * unit
 
 
 def chunk_path(folder: Path, column: Column, chunk: int) -> Path:
@@ -61,13 +61,19 @@ def _checked_path(folder: Path, column: Column, chunk: int) -> Path:
     return path
 
 
-def append(folder: Path, column: Column, rows: np.ndarray, unsynced: set[Path]) -> Column:
+def append(
+    folder: Path, column: Column, rows: np.ndarray, block: int, unsynced: set[Path]
+) -> Column:
     data = disk.as_bytes(rows.astype(column.dtype, copy=False))
     for chunk, offset, part in _spans(column, column.rows, column.rows + len(rows)):
         # Resizing a chunk that lost its end would turn stored rows into zeros.
         path = (_checked_path if offset else chunk_path)(folder, column, chunk)
         disk.write(path, data[part], offset, column.chunk_bytes)
         unsynced.update([path] if offset else [path, path.parent])
+    if column.tail_sum is not None:
+        part, before = folder / column.name, column.rows * column.row_bytes
+        tail_sum = sums.extend(part, np.asarray(data), before, column.tail_sum, block, unsynced)
+        column = replace(column, tail_sum=tail_sum)
     checksum = zlib.crc32(data, column.checksum)
     return replace(column, rows=column.rows + len(rows), checksum=checksum)
 

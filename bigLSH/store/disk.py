@@ -90,25 +90,28 @@ def replace_file(path: Path, data: bytes) -> None:
     sync(path.parent)
 
 
-def damaged(path: Path, fault: str) -> Damaged:
+def damaged(path: Path, fault: str, file: str = "") -> Damaged:
+    fault = f"({file}) {fault}" if file and file != path.name else fault
     if path.suffix == ".zarr" and not path.name.startswith("codes-"):
         return Damaged(f"{path} {fault}; restore the index from a backup, or build it again")
     return Damaged(f"{path} {fault}; `biglsh compact` rebuilds it from the stored points")
 
 
-def check_size(path: Path, size: int, part: Path) -> None:
+def check_size(path: Path, size: int, part: Path, at_least: bool = False) -> None:
     """`part` is the file or folder of the index that `path` belongs to."""
-    name = f"({path.relative_to(part)}) " if path != part else ""
     try:
-        found = path.stat().st_size
+        found = os.stat(path).st_size
     except FileNotFoundError:
-        raise damaged(part, f"{name}is missing") from None
-    if found != size:
-        raise damaged(part, f"{name}has {found} bytes, not {size}")
+        found = -1
+    if found < size or (found > size and not at_least):
+        fault = "is missing" if found < 0 else f"has {found} bytes, not {size}"
+        raise damaged(
+            path if path.name == "sums" else part, fault, "" if path == part else path.name
+        )
 
 
 def read_into(path: Path, out: memoryview, offset: int = 0) -> None:
-    with path.open("rb") as file:
+    with open(path, "rb") as file:
         file.seek(offset)
         if file.readinto(out) != len(out):
             raise Damaged(f"{path} is cut short; restore the index from a backup")

@@ -45,28 +45,32 @@ class Draft:
         column = Column(self.new_name(role, "zarr"), like.dtype.name, list(like.shape[1:]), 0)
         chunk_rows = columns.chunk_rows_for(column.row_bytes, expected_rows, self._asked_rows(role))
         disk.make_folder(self.folder / column.name)
-        self.manifest.columns[role] = replace(column, chunk_rows=chunk_rows)
+        tail_sum = 0 if self.manifest.block_bytes else None
+        self.manifest.columns[role] = replace(column, chunk_rows=chunk_rows, tail_sum=tail_sum)
 
     def append(self, role: str, rows: np.ndarray, expected_rows: int = 0) -> None:
         """`expected_rows` sizes the chunks if the column is new."""
         if role not in self.manifest.columns:
             self.new_column(role, rows, expected_rows)
-        column = self.manifest.columns[role]
-        self.manifest.columns[role] = columns.append(self.folder, column, rows, self._unsynced)
+        column, block = self.manifest.columns[role], self.manifest.block_bytes
+        column = columns.append(self.folder, column, rows, block, self._unsynced)
+        self.manifest.columns[role] = column
         self._unsynced_bytes += rows.nbytes
-        if columns.is_outgrown(self.manifest.columns[role], self._asked_rows(role)):
-            self._rechunk(role)
+        if columns.is_outgrown(column, self._asked_rows(role)):
+            self.rewrite(role, 4 * column.rows)
 
     def _asked_rows(self, role: str) -> int | None:
         return self.manifest.settings.get("chunk_rows") if role == "points" else None
 
-    def _rechunk(self, role: str) -> None:
+    def rewrite(self, role: str, expected_rows: int) -> None:
+        """Copy a column to a new one, in the manifest's format."""
         old = self.manifest.columns.pop(role)
+        self.new_column(role, np.zeros((0, *old.row_shape), old.dtype), expected_rows)
         self._unsynced = {path for path in self._unsynced if old.name not in path.parts}
         step = max(1, _COPY_BYTES // old.row_bytes)
         for start in range(0, old.rows, step):
             rows = columns.read(self.folder, old, start, min(old.rows, start + step))
-            self.append(role, rows, 4 * old.rows)
+            self.append(role, rows)
             if self._unsynced_bytes >= disk.SYNC_BYTES:
                 self._sync()
         if self.manifest.columns[role].checksum != old.checksum:
@@ -93,8 +97,8 @@ class Draft:
         self, role: str, rows: range, tables: int, records: Callable[[int, int], segments.Records]
     ) -> Segment:
         folder = self.folder / self.new_name(role, "lmdb")
-        segment = segments.write(folder, rows, tables, records)
-        self._unsynced.update([folder / segments.DATA, folder])
+        segment = segments.write(folder, rows, tables, self.manifest.block_bytes, records)
+        self._unsynced.update([*folder.iterdir(), folder])
         return segment
 
     def snapshot(self) -> Snapshot:

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from bigLSH.errors import Damaged
-from bigLSH.store import columns, disk, segments
-from bigLSH.store.manifest import Blob, Column, Manifest, Segment
+from bigLSH.store import columns, disk, segments, sums
+from bigLSH.store.manifest import LAYOUT, Blob, Column, Manifest, Segment
 from bigLSH.store.mapping import map_files, read_ahead
 
 Part = Column | Segment | Blob
+Pinned = list[tuple[Part, np.ndarray, np.ndarray | None]]
 _PIECE_BYTES = 8 << 20
 
 
@@ -44,9 +45,30 @@ def _checked_pieces(folder: Path, part: Part, data: np.ndarray) -> Iterator[np.n
         raise disk.damaged(folder / part.name, "fails its checksum")
 
 
-def check(folder: Path, part: Part, data: np.ndarray) -> None:
-    for _ in _checked_pieces(folder, part, data):
-        pass
+def pin_all(folder: Path, manifest: Manifest) -> tuple[Manifest, Pinned]:
+    """Each part, with its bytes and its blocks' sums."""
+    pinned: Pinned = []
+    for part in manifest.parts():
+        data, block = pin(folder, part), 0 if isinstance(part, Blob) else manifest.block_bytes
+        pinned.append(
+            (part, data, sums.load(folder / part.name, len(data), block) if block else None)
+        )
+    for column in manifest.columns.values():
+        check_description(folder, column)
+    return manifest, pinned
+
+
+def check(
+    folder: Path, part: Part, data: np.ndarray, stored_sums: np.ndarray | None = None
+) -> None:
+    block, done, running, agree = LAYOUT["block_bytes"], 0, 0, True
+    for piece in _checked_pieces(folder, part, data):
+        if stored_sums is not None:
+            found, running = sums.compute(piece, done, running, block)
+            agree &= np.array_equal(found, stored_sums[done // block :][: len(found)])
+            done += len(piece)
+    if not agree:
+        raise disk.damaged(folder / part.name / sums.SUMS, "is changed")
 
 
 def check_stored(folder: Path, parts: Iterable[Part]) -> None:
@@ -66,21 +88,24 @@ def check_description(folder: Path, column: Column) -> None:
         raise disk.damaged(folder / column.name / "zarr.json", "is missing or changed")
 
 
-def copy(folder: Path, part: Part, data: np.ndarray, target: Path) -> None:
+def copy(folder: Path, part: Part, data: np.ndarray, block: int, target: Path) -> None:
     """Copy a part durably, checking it on the way."""
-    unsynced, copied_bytes = {target / part.name}, 0
+    own, unsynced, done = target / part.name, {target / part.name}, 0
     if not isinstance(part, Blob):
-        disk.make_folder(target / part.name)
+        disk.make_folder(own)
+    if isinstance(part, Column):
+        copied = replace(part, rows=0, checksum=0, tail_sum=0 if block else None)
     for count, piece in enumerate(_checked_pieces(folder, part, data), 1):
         if isinstance(part, Column):
-            before = replace(part, rows=copied_bytes // part.row_bytes)
             rows = piece.view(part.dtype).reshape(-1, *part.row_shape)
-            columns.append(target, before, rows, unsynced)
+            copied = columns.append(target, copied, rows, block, unsynced)
         else:
-            path = target / part.name / (segments.DATA if isinstance(part, Segment) else "")
-            disk.write(path, piece.data, copied_bytes)
+            path = own / segments.DATA if isinstance(part, Segment) else own
+            disk.write(path, piece.data, done)
             unsynced.add(path)
-        copied_bytes += len(piece)
+            if block and isinstance(part, Segment):
+                sums.extend(own, piece, done, 0, block, unsynced)
+        done += len(piece)
         if count * _PIECE_BYTES % disk.SYNC_BYTES < _PIECE_BYTES:
             disk.sync_all(unsynced)
     disk.sync_all(unsynced)
@@ -105,6 +130,8 @@ def _broken_invariants(manifest: Manifest) -> Iterator[str]:
     id_rows = manifest.id_tables[-1].stop if manifest.id_tables else manifest.implicit_ids
     if manifest.indexed_rows > rows or id_rows != rows:
         yield "the segments do not end with the rows"
+    if any((c.tail_sum is None) != (manifest.version == 1) for c in manifest.columns.values()):
+        yield "a column is of another format"
     if manifest.live_rows < 0:
         yield "more rows are deleted than exist"
     if any(len(s.roots) != (manifest.plan or {}).get("n_tables") for s in manifest.tables):

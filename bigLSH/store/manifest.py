@@ -12,13 +12,19 @@ import numpy as np
 
 from bigLSH.errors import Damaged, InvalidInput
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LAYOUT: dict[str, Any] = {
+    "block_bytes": 4096,
+    "block_sum": "crc32c",
+    "key_bits": 31,
+    "id_table": {"codec": "packed", "hash": "blake2b-multiply"},
+}
 MANIFEST = "manifest.json"
 CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
 # Narrow, because a writer removes whatever has such a name and is not in use.
 NUMBERED_NAME = re.compile(
-    r"(?:points|offsets|ids|id_offsets|deleted|codes)-(\d{6,})\.zarr"
+    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes)-(\d{6,})\.zarr"
     r"|(?:tables|id_table)-(\d{6,})\.lmdb|\w+-(\d{6,})\.model\.npy|sort-(\d{6,})\.runs"
 )
 
@@ -33,6 +39,7 @@ class Column:
     chunk_rows: int
     rows: int = 0
     checksum: int = 0
+    tail_sum: int | None = None  # of its last, partial block; format 1 has no sums
 
     @property
     def row_bytes(self) -> int:
@@ -87,6 +94,16 @@ class Manifest:
     skipped_rows: int = 0
     coordinates: list[str] = field(default_factory=list)  # the first table's column names
     serial: int = 0  # the highest number that a file name has had
+    layout: dict[str, Any] | None = field(default_factory=LAYOUT.copy)  # format 1 states none
+
+    @property
+    def version(self) -> int:
+        return FORMAT_VERSION if self.layout else 1
+
+    @property
+    def block_bytes(self) -> int:
+        """Of the blocks that have checksums, or 0."""
+        return self.layout["block_bytes"] if self.layout else 0
 
     @property
     def deleted_rows(self) -> int:
@@ -114,10 +131,23 @@ def has_committed(folder: Path) -> bool:
 
 
 def encode(manifest: Manifest, **more: Any) -> bytes:
-    return _sealed(json.dumps({"index": manifest, **more}, default=vars, allow_nan=False).encode())
+    def stated(part: Any) -> dict[str, Any]:
+        unknown = ("layout", "tail_sum") if manifest.version == 1 else ()
+        return {name: value for name, value in vars(part).items() if name not in unknown}
+
+    body = json.dumps({"index": manifest, **more}, default=stated, allow_nan=False)
+    return _sealed(body.encode(), manifest.version)
 
 
-def _sealed(body: bytes, version: int = FORMAT_VERSION) -> bytes:
+def refuse_if_newer(path: object, version: int, highest: int = FORMAT_VERSION) -> None:
+    if version > highest:
+        raise InvalidInput(
+            f"{path} has format version {version}, and this bigLSH "
+            f"reads up to version {highest}; upgrade bigLSH"
+        )
+
+
+def _sealed(body: bytes, version: int) -> bytes:
     envelope = b'{"format": "bigLSH", "format_version": %d, "checksum": %d, "body": %b}\n'
     return envelope % (version, zlib.crc32(body), body)
 
@@ -127,15 +157,12 @@ def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
     try:
         outer = json.loads(data)
         version = outer["format_version"]
-        if version > FORMAT_VERSION:
-            raise InvalidInput(
-                f"{path.parent} has format version {version}, and this bigLSH "
-                f"reads up to version {FORMAT_VERSION}; upgrade bigLSH"
-            )
+        refuse_if_newer(path.parent, version)
         if version >= 1 and data == _sealed(data.partition(b'"body": ')[2][:-2], version):
-            manifest = _from_fields(outer["body"].pop("index"))
+            manifest = _from_fields({"layout": None} | outer["body"].pop("index"))
+            known = manifest.layout == (LAYOUT if version > 1 else None)
             # A name is never a path, so an index from elsewhere cannot reach outside its folder.
-            if all(NUMBERED_NAME.fullmatch(part.name) for part in manifest.parts()):
+            if known and all(NUMBERED_NAME.fullmatch(part.name) for part in manifest.parts()):
                 return manifest, outer["body"]
     except InvalidInput:
         raise

@@ -36,24 +36,34 @@ def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
     return placed
 
 
-def map_files(paths: Sequence[Path], size: int) -> np.ndarray:
-    """The bytes of files of `size` each, readable a page past their end, until collected.
+def map_files(paths: Sequence[Path], size: int, spare: int = 0) -> np.ndarray:
+    """The bytes of files of `size` each, and `spare` readable ones after them, until collected.
 
     The array claims to be writable, so that kernels see one array type. Never write to it.
     """
-    reserved = len(paths) * size + 2 * _HUGE_PAGE
-    region = _map(None, reserved, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-    start = region + -region % _HUGE_PAGE
+    used = -(-max(1, len(paths) * size + spare) // mmap.PAGESIZE) * mmap.PAGESIZE
+    slack = _HUGE_PAGE if used >= _HUGE_PAGE else 0
+    region = _map(None, used + slack, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    start = region + (-region % slack if slack else 0)
+    for unused, end in ((region, start), (start + used, region + used + slack)):
+        if unused < end:  # each would count towards the limit on maps
+            _libc.munmap(unused, end - unused)
     owner = (ctypes.c_uint8 * 1).from_address(start)
-    weakref.finalize(owner, _libc.munmap, region, reserved).atexit = False
+    weakref.finalize(owner, _libc.munmap, start, used).atexit = False
     for index, path in enumerate(paths):
-        with path.open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             _map(start + index * size, size, mmap.MAP_SHARED | _MAP_FIXED, file.fileno())
     _libc.madvise(start, len(paths) * size, mmap.MADV_RANDOM)
     # A ctypes array type of each size would stay in ctypes' cache; strides need none.
     return np.lib.stride_tricks.as_strided(
         np.frombuffer(memoryview(owner), np.uint8), (len(paths) * size,), (1,)
     )
+
+
+def hold_inode(descriptor: int, owner: object) -> None:
+    """Keep a file's inode number from reuse while `owner` lives. Descriptors are scarcer."""
+    start = _map(None, 1, mmap.MAP_SHARED, descriptor)
+    weakref.finalize(owner, _libc.munmap, start, 1).atexit = False
 
 
 def read_ahead(part: np.ndarray) -> None:

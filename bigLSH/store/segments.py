@@ -3,25 +3,29 @@
 import errno
 import shutil
 import struct
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bigLSH.store import disk
+from bigLSH.kernels.simd.lanes import aligned
+from bigLSH.store import disk, sums
 from bigLSH.store.manifest import Segment
 from bigLSH.store.mapping import map_files
 
 DATA = "data.mdb"
 _TRANSACTION_BYTES = 8 << 20
+_LARGEST_IN_MEMORY = 256 << 10  # each small change leaves one, and a process has few maps
+_SPARE_BYTES = 16  # that a kernel may load past the end
 _ROOT_IN_DESCRIPTOR = 40  # where LMDB's record of a named database keeps its root page
 
 Records = Iterable[tuple[int, bytes | memoryview]]
 
 
 def write(
-    folder: Path, rows: range, tables: int, records_of: Callable[[int, int], Records]
+    folder: Path, rows: range, tables: int, block: int, records_of: Callable[[int, int], Records]
 ) -> Segment:
     """`records_of(table, page size)` gives a table's (key, value) in ascending key order."""
     import lmdb
@@ -43,7 +47,13 @@ def write(
         raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(folder)) from error
     roots = [struct.unpack_from("<q", found, _ROOT_IN_DESCRIPTOR)[0] for found in descriptors]
     size = (folder / DATA).stat().st_size
-    checksum = disk.checksum(folder / DATA)
+    checksum = running = 0
+    with (folder / DATA).open("rb") as file:
+        for start in range(0, size, _TRANSACTION_BYTES):
+            piece = np.fromfile(file, np.uint8, _TRANSACTION_BYTES)
+            checksum = zlib.crc32(piece.data, checksum)
+            if block:
+                running = sums.extend(folder, piece, start, running, block, set())
     return Segment(folder.name, rows.start, rows.stop, size, page_size, roots, checksum)
 
 
@@ -74,10 +84,10 @@ def _put(environment: Any, name: bytes, batch: list[Any], size: int, page_size: 
 
 
 def map_segment(folder: Path, segment: Segment) -> np.ndarray:
-    disk.check_size(folder / segment.name / DATA, segment.size, folder / segment.name)
-    return map_files([folder / segment.name / DATA], segment.size)
-
-
-def describe(segment: Segment, mapped: np.ndarray) -> list[int]:
-    """What a page walker needs: the address, the file's size, the page size and the roots."""
-    return [mapped.ctypes.data, segment.size, segment.page_size, *segment.roots]
+    path = folder / segment.name / DATA
+    disk.check_size(path, segment.size, path.parent)
+    if segment.size > _LARGEST_IN_MEMORY:
+        return map_files([path], segment.size, _SPARE_BYTES)
+    data = aligned((segment.size + _SPARE_BYTES,), np.uint8)[: segment.size]
+    disk.read_into(path, data.data)
+    return data

@@ -1,18 +1,29 @@
 """Reading one commit. Its files are mapped once, and stay readable after a writer removes them."""
 
 import os
-import weakref
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bigLSH.errors import Damaged, NotFound, StorageError
-from bigLSH.sets import Points, Sets
-from bigLSH.store import blobs, columns, disk, integrity, segments
-from bigLSH.store.manifest import MANIFEST, MARKER, Blob, Manifest, Segment, decode, has_committed
+from bigLSH.kernels.btree import Tables
+from bigLSH.kernels.checksums import unguarded
+from bigLSH.store import blobs, columns, disk, integrity, segments, sums
+from bigLSH.store.manifest import (
+    MANIFEST,
+    MARKER,
+    Blob,
+    Column,
+    Manifest,
+    Segment,
+    decode,
+    has_committed,
+)
+from bigLSH.store.mapping import hold_inode
+from bigLSH.store.sums import Guarded
 
 Loaded = TypeVar("Loaded")
 
@@ -26,11 +37,13 @@ class Commit:
             descriptor = os.open(self._path, os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             raise _no_manifest(folder) from None
-        # While the file is open, no later manifest can have its inode number.
-        weakref.finalize(self, os.close, descriptor)
-        status = os.fstat(descriptor)
+        try:
+            status = os.fstat(descriptor)
+            self.manifest = decode(os.read(descriptor, status.st_size), folder / MANIFEST)[0]
+            hold_inode(descriptor, self)  # so that no later manifest can have its number
+        finally:
+            os.close(descriptor)
         self._inode = status.st_ino
-        self.manifest = decode(os.read(descriptor, status.st_size), folder / MANIFEST)[0]
         integrity.check_invariants(folder, self.manifest)
 
     def is_current(self) -> bool:
@@ -65,23 +78,6 @@ def load_latest(folder: Path, load: Callable[[Commit], Loaded]) -> Loaded:
                 raise
 
 
-@dataclass(frozen=True)
-class StoredSets(Sets):
-    """Sets whose offsets come from a file, and so are checked before they size a copy."""
-
-    offsets_path: Path
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Sets:
-        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
-        check_spans(self.offsets_path, starts, ends, len(self.values))
-        return super().__getitem__(rows)
-
-
-def check_spans(offsets_path: Path, starts: np.ndarray, ends: np.ndarray, values: int) -> None:
-    if ((starts < 0) | (ends < starts) | (ends > values)).any():
-        raise disk.damaged(offsets_path, "is changed")
-
-
 def _inode(path: Path) -> int | None:
     """Names repeat if the folder is built anew or restored, but a mapped file's inode does not."""
     try:
@@ -91,14 +87,24 @@ def _inode(path: Path) -> int | None:
 
 
 class Snapshot:
-    """The arrays behind a manifest. `earlier` lends those that have not changed."""
+    """The arrays behind a manifest. `earlier` lends those that have not changed.
 
-    def __init__(self, folder: Path, manifest: Manifest, earlier: "Snapshot | None" = None) -> None:
-        self.folder, self.manifest = folder, manifest
+    Without `checked`, the caller must check the parts that it reads.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        earlier: "Snapshot | None" = None,
+        checked: bool = True,
+    ) -> None:
+        self.folder, self.manifest, self._checked = folder, manifest, checked
         self._lent = earlier._loaded if earlier else {}
-        self._loaded: dict[Hashable, np.ndarray] = {}
+        self._loaded: dict[Hashable, Any] = {}
+        self._segments: dict[str, Guarded] = {}
 
-    def _once(self, key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
+    def _once(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
         if key not in self._loaded:
             with disk.explained(self.folder):
                 self._loaded.setdefault(key, self._lent[key] if key in self._lent else load())
@@ -107,22 +113,49 @@ class Snapshot:
     def return_loans(self) -> None:
         self._lent = {}
 
-    def path(self, role: str) -> Path:
-        return self.folder / self.manifest.columns[role].name
+    def _guarded(
+        self, part: Column | Segment, identity: Hashable, map_part: Callable[[], np.ndarray]
+    ) -> Guarded:
+        """A map outlives appends, and so does the record of the blocks that passed."""
+        mapped, block = self._once(identity, map_part).reshape(-1), self.manifest.block_bytes
+        path, data = self.folder / part.name, mapped.view(np.uint8)[: integrity.size_of(part)]
+        if block and self._checked:
+            marks = self._once((identity, "marks"), lambda: sums.new_marks(mapped.nbytes, block))
+            tail_sum = getattr(part, "tail_sum", 0)
+            guard = partial(Guarded.by_blocks, path, data, tail_sum, block, marks)
+        else:
+            guard = partial(Guarded.at_once, path, data, part.checksum if self._checked else None)
+        return self._once((identity, len(data), part.checksum), guard)
 
-    def column(self, role: str) -> np.ndarray:
+    def column(self, role: str) -> tuple[np.ndarray, Guarded]:
+        """Its rows, which are not to be used before the guard has passed them."""
         column = self.manifest.columns[role]
-        key = (column.name, column.chunks, _inode(columns.chunk_path(self.folder, column, 0)))
-        return self._once(key, lambda: columns.map_column(self.folder, column))[: column.rows]
+        identity = column.name, column.chunks, _inode(columns.chunk_path(self.folder, column, 0))
+        guarded = self._guarded(column, identity, partial(columns.map_column, self.folder, column))
+        return guarded.data.view(column.dtype).reshape(column.rows, *column.row_shape), guarded
 
-    def segments(self, listed: list[Segment]) -> np.ndarray:
-        """A row for each, as `segments.describe` gives it; valid while this snapshot lives."""
-        rows = [segments.describe(segment, self._segment(segment)) for segment in listed]
-        return np.array(rows, np.int64) if rows else np.zeros((0, 4), np.int64)
+    def segment(self, segment: Segment) -> Guarded:
+        if segment.name not in self._segments:  # once it is removed, it has no inode to look up
+            # A small one is not mapped, so another may come to have its inode.
+            identity = (
+                segment.name,
+                segment.checksum,
+                _inode(self.folder / segment.name / segments.DATA),
+            )
+            map_part = partial(segments.map_segment, self.folder, segment)
+            self._segments[segment.name] = self._guarded(segment, identity, map_part)
+        return self._segments[segment.name]
 
-    def _segment(self, segment: Segment) -> np.ndarray:
-        key = (segment.name, _inode(self.folder / segment.name / segments.DATA))
-        return self._once(key, lambda: segments.map_segment(self.folder, segment))
+    def tables(self, listed: list[Segment], numbered_keys: int = 0) -> Tables:
+        """Valid while this snapshot lives."""
+        guards = np.concatenate([unguarded(0), *(self.segment(own).guard for own in listed)])
+        first = guards[:1].tobytes(), *(segment.name for segment in listed[:1]), numbered_keys
+        directory = self._once(first, lambda: np.zeros(numbered_keys, np.int64))
+        sizes = (
+            np.array([getattr(s, name) for s in listed], "i8") for name in ("size", "page_size")
+        )
+        roots = np.array([segment.roots for segment in listed], np.int64, ndmin=2)
+        return Tables(guards, *sizes, roots, directory)
 
     def model(self) -> dict[str, np.ndarray]:
         def load(blob: Blob) -> np.ndarray:
@@ -130,39 +163,9 @@ class Snapshot:
 
         return {role: load(blob) for role, blob in self.manifest.model.items()}
 
-    def points(self) -> Points:
-        if "offsets" in self.manifest.columns:
-            return StoredSets(self.column("points"), self.column("offsets"), self.path("offsets"))
-        return self.column("points")
-
-
-def _read_offsets(folder: Path, manifest: Manifest, start: int, stop: int) -> np.ndarray:
-    column = manifest.columns["offsets"]
-    offsets = columns.read(folder, column, start, stop + 1)
-    check_spans(folder / column.name, offsets[:-1], offsets[1:], manifest.columns["points"].rows)
-    return offsets
-
-
-def read_points(folder: Path, manifest: Manifest, start: int, stop: int) -> Points:
-    """A run of rows by plain reads, which leave nothing mapped."""
-    if "offsets" not in manifest.columns:
-        return columns.read(folder, manifest.columns["points"], start, stop)
-    offsets = _read_offsets(folder, manifest, start, stop)
-    values = columns.read(folder, manifest.columns["points"], int(offsets[0]), int(offsets[-1]))
-    return Sets(values, offsets - offsets[0])
-
-
-def row_ranges(
-    folder: Path, manifest: Manifest, rows: range, size: int, more: int = 0
-) -> Iterator[range]:
-    """Split rows into ranges of about `size` bytes, counting `more` bytes for each row."""
-    start, ragged = rows.start, "offsets" in manifest.columns
-    row_bytes = manifest.columns["points"].row_bytes + more if rows else 1
-    while start < rows.stop:
-        stop = min(rows.stop, start + max(1, size // row_bytes))
-        if ragged:
-            offsets = _read_offsets(folder, manifest, start, stop)
-            sizes = 8 * (offsets[1:] - offsets[0]) + row_bytes * np.arange(1, len(offsets))
-            stop = start + max(1, int(np.searchsorted(sizes, size, "right")))
-        yield range(start, stop)
-        start = stop
+    def damage(self, suspect: str = "") -> Damaged:
+        """The error for a kernel that met damage: in the `suspect`, if no checksum failed."""
+        for loaded in list(self._loaded.values()):
+            if isinstance(loaded, Guarded) and loaded.has_failed:
+                return disk.damaged(loaded.path, "fails its checksum")
+        return disk.damaged(self.folder / suspect, "has a broken page")

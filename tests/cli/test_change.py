@@ -84,8 +84,8 @@ def test_backup_and_verify(biglsh, refusal, index):
 
 
 def test_add_takes_the_new_ids_in_blocks(biglsh, monkeypatch):
-    monkeypatch.delattr("bigLSH.building.rows.ids_from")  # which gathers them all
-    monkeypatch.setattr("bigLSH.building.rows._ID_BLOCK_BYTES", 1000)
+    monkeypatch.delattr("bigLSH.writing.id_tables.ids_from")  # which gathers them all
+    monkeypatch.setattr("bigLSH.writing.id_tables._ID_BLOCK_BYTES", 1000)
     np.save("many.npy", np.random.default_rng(0).random((50, 4)))
     biglsh("build", "many.npy", "many.lsh")
     written = biglsh("add", "many.lsh", "many.npy", "-o", "-").records

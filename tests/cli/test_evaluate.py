@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import bigLSH
-from bigLSH.cli.measure import draw
 
 
 def test_recall_is_what_brute_force_finds(biglsh, large):
@@ -56,8 +55,26 @@ def test_nothing_to_measure(biglsh, refusal, small):
     assert "too few rows" in refusal("eval", "i")
 
 
-def test_the_sample_is_uniform_over_blocks():
-    blocks = [(rows, rows[:, None]) for rows in np.split(np.arange(10_000), 50)]
-    labels, points = draw(blocks, 1000, seed=0)
-    assert labels.tolist() == points[:, 0].tolist() and len(set(labels)) == 1000
-    assert np.bincount(labels // 2000).min() > 150
+def test_the_command_prints_what_the_library_returns(biglsh, large):
+    def untimed(report):
+        timed = ("scan_ms", "latency_ms", "queries_per_second")
+        if isinstance(report, list):
+            return list(map(untimed, report))
+        if isinstance(report, dict):
+            return {name: untimed(own) for name, own in report.items() if name not in timed}
+        return round(report, 9) if isinstance(report, float) else report
+
+    index, words = bigLSH.open(large.index), ("-k", 3, "-r", 1, "--sample", 20, "--seed", 5)
+    for files in ([], [large.queries_file]):
+        [printed] = biglsh("eval", large.index, *files, *words, "--json").records
+        returned = bigLSH.evaluate(index, *files, k=3, radius=1, sample=20, seed=5)
+        assert untimed(printed) == untimed(returned)
+        assert ("harder" in printed) == (not files)
+
+
+def test_harder_queries_are_labelled_and_a_guarantee_is_passed_on(biglsh, large):
+    out = biglsh("eval", large.index, "--sample", 20, "--recall", 0.9, "--guarantee").out
+    rows = [line for line in out.splitlines() if "+-" in line]
+    labels = [row.split("  ")[0] for row in rows]
+    assert labels == ["search k=10", "harder: nearest 30 hidden", "harder: made up"]
+    assert all("proved" in row and "measured" not in row for row in rows)

@@ -15,7 +15,7 @@ from bigLSH.settings import Settings
 
 COMMANDS = [
     *("build", "search", "near", "within", "pairs", "dedup", "add", "upsert", "delete", "get"),
-    *("compact", "verify", "backup", "info", "eval", "demo"),
+    *("compact", "verify", "backup", "info", "eval", "demo", "calibrate", "warmup"),
     *("filter build", "filter query", "filter info"),
 ]
 

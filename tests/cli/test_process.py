@@ -91,7 +91,7 @@ def test_a_swallowed_interrupt_still_stops_the_command(small):
 
 
 TERMINATED_AFTER_LOADING = """
-import signal, bigLSH.cli, bigLSH.building.tables as tables
+import signal, bigLSH.cli, bigLSH.writing.tables as tables
 tables.update = lambda *_: signal.raise_signal(signal.SIGTERM)
 bigLSH.cli.main()
 """

@@ -82,18 +82,18 @@ def test_a_frozen_worker_does_not_outlast_a_timeout(client, name, points, monkey
 def test_a_worker_uses_as_many_threads_as_it_has(client, name, points):
     def watch():
         from bigLSH import options
-        from bigLSH.searching import queries
+        from bigLSH.searching import engine
 
-        seen, job_from, answer = [], options.job_from, queries.answer
+        seen, job_from, answer = [], options.job_from, engine.answer
         options.job_from = lambda given: seen.append(job_from(given).cores) or job_from(given)
-        queries.answer = lambda *given: seen.append(given[2].threads) or answer(*given)
+        engine.answer = lambda *given: seen.append(given[2].request.threads) or answer(*given)
         options.watched = seen, job_from, answer
 
     def report():
         from bigLSH import options
-        from bigLSH.searching import queries
+        from bigLSH.searching import engine
 
-        seen, options.job_from, queries.answer = vars(options).pop("watched")
+        seen, options.job_from, engine.answer = vars(options).pop("watched")
         return seen
 
     client.run(watch)

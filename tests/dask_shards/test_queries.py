@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import bigLSH
 from bigLSH.dask import answers
-from bigLSH.results import Result, Stats
+from bigLSH.results import Answers, Result, Stats
 
 GRID = np.random.default_rng(0).integers(0, 3, (60, 3)).astype(np.float32)
 
@@ -121,7 +121,7 @@ def test_other_kinds_of_point(client, name, tmp_path, kind):
 def shard_said(promise, recall, *distances):
     stats = Stats(probes=1, postings=2, fetched=3, far=4)
     found = np.array(distances, float)
-    return answers.Answers.of_each([Result(found.astype(int), found, promise, recall, stats)])
+    return Answers.of_each([Result(found.astype(int), found, promise, recall, stats)])
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,16 @@ from scipy import integrate, stats
 
 from bigLSH.families import FAMILIES
 from bigLSH.families.pstable import Cauchy, Gaussian
+from bigLSH.metrics import METRICS
 from bigLSH.settings import Settings
 
 TABLES, DRAWS = 4000, 5
 
 
 def test_the_cases_cover_every_random_family_and_its_metrics():
-    proved = [family for family in FAMILIES.values() if family.promise == "proved"]
-    pairs = {(family.name, metric) for family in proved for metric in family.metrics}
+    pairs = {(family, metric.name) for metric in METRICS.values() for family in metric.families}
+    assert {family for family, _ in pairs} == FAMILIES.keys()
+    pairs = {pair for pair in pairs if FAMILIES[pair[0]].promise == "proved"}
     assert pairs == {(case.family, case.metric) for case in CASES}
 
 

@@ -87,7 +87,7 @@ def test_given_sizes_are_kept(case):
 @pytest.mark.parametrize("rows", [1, 2, 50])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_identical_rows_can_be_planned_for(case, rows):
-    plan = plan_of(case, [spread_out(case, 1)[0]] * rows, rows, radius=None, guarantee=True)
+    plan = plan_of(case, [spread_out(case, 1)[0]] * rows, rows, radius=None)
     assert plan["n_tables"] >= 1 and plan["hashes_per_table"] >= 1 and plan["p1"] >= 0
 
 
@@ -113,9 +113,12 @@ def test_impossible_plans_are_refused(case, options, message):
     ("options", "name"),
     [
         ({}, "learned"),
-        ({"guarantee": True}, "e2lsh"),
+        ({"guarantee": True}, "learned"),
+        ({"family": "e2lsh"}, "e2lsh"),
+        ({"n_tables": 2}, "e2lsh"),
         ({"radius": 1}, "e2lsh"),
-        ({"metric": "cosine", "guarantee": True}, "e2lsh"),
+        ({"metric": "cosine", "guarantee": True}, "learned"),
+        ({"metric": "cosine", "radius": 0.1}, "e2lsh"),
         ({"metric": "cosine", "family": "crosspolytope"}, "crosspolytope"),
         ({"metric": "manhattan"}, "cauchy"),
         ({"metric": "hamming"}, "bitsampling"),

@@ -5,7 +5,6 @@ import pytest
 from families.trials import CASES, around, by_hashing, fewest_successes, redrawn_views
 
 import bigLSH
-from bigLSH.kernels.hits import OUTCOME, PROBES, STOPPED
 
 NEIGHBOURS, SEEDS, TABLES = 64, 150, 4
 # Too many for the home buckets to reach either recall.
@@ -33,17 +32,16 @@ def test_probing_reaches_the_asked_recall_and_little_more(case, tmp_path):
         "c": {"k": 2 * NEIGHBOURS + 1, "c": 1.5},
     }
     found = np.zeros((len(asked), SEEDS, len(points)), bool)
-    stopped, probes = np.zeros((2, len(asked), SEEDS), int)
+    probes = np.zeros((len(asked), SEEDS), int)
     for seed, view in enumerate(redrawn_views(points, tmp_path, SEEDS, **case.options, **sizes)):
         for i, (recall, terms) in enumerate(asked):
-            rows, tally = by_hashing(view, query, recall, **keywords[terms])
+            rows, probes[i, seed] = by_hashing(view, query, recall, **keywords[terms])
             assert len(set(rows)) == len(rows)
             found[i, seed, rows] = True
-            stopped[i, seed], probes[i, seed] = tally[OUTCOME] == STOPPED, tally[PROBES]
     for i, (recall, terms) in enumerate(asked):
         assert_recall(found[i, :, :NEIGHBOURS], recall)
         assert found[i, :, :NEIGHBOURS].mean() < 1 - (1 - recall) / 4
-        assert stopped[i].all() and np.median(probes[i]) > TABLES
+        assert np.median(probes[i]) > TABLES
         assert terms != "radius" or not found[i, :, NEIGHBOURS:].any()
 
 

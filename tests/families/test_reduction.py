@@ -8,7 +8,6 @@ from families.trials import around, as_sample, by_hashing, drawn, fewest_success
 from scipy import stats
 
 from bigLSH.families import reduction
-from bigLSH.kernels.hits import OUTCOME, PROBES, STOPPED
 from bigLSH.settings import Settings
 
 WIDE = 600
@@ -45,15 +44,15 @@ def test_the_stop_rule_pays_for_the_distortion():
     stretched = reduction.stretch_chance(family.plan["reduced_dim"], 0.5)
     assert stretched > 1e-9
     for recall in (0.5, 0.9, family.highest_recall):
-        log_miss, _, stretch = family.rule(recall, 1)
-        chance = reduction.stretch_chance(family.plan["reduced_dim"], stretch - 1)
-        assert 1 < stretch <= 1.5 + 1e-9
-        assert math.exp(log_miss) + chance == pytest.approx(1 - recall, abs=1e-10)
+        rule = family.rule(recall)
+        chance = reduction.stretch_chance(family.plan["reduced_dim"], rule.stretch - 1)
+        assert 1 < rule.stretch <= 1.5 + 1e-9
+        assert math.exp(rule.log_miss) + chance == pytest.approx(1 - recall, abs=1e-10)
     assert family.highest_recall < 1 - stretched
     assert family.plan["width"] == 1.5 * plain.plan["width"]
     assert family.plan["p1"] == pytest.approx(plain.plan["p1"])
     assert family.plan["p2"] > plain.plan["p2"]  # far points need not be stretched
-    assert family.code_bytes < plain.code_bytes / 5
+    assert family.codec.code_bytes < plain.codec.code_bytes / 5
 
 
 def test_narrow_points_are_not_reduced():
@@ -71,9 +70,9 @@ def test_recall_holds_in_reduced_dimensions(metric, radius, tmp_path):
     found = np.zeros((seeds, len(points)), bool)
     views = redrawn_views(points, tmp_path, seeds, **options, n_tables=6, hashes_per_table=7)
     for seed, view in enumerate(views):
-        rows, tally = by_hashing(view, query, recall, radius=radius)
+        rows, probes = by_hashing(view, query, recall, radius=radius)
         assert view.family.plan["reduced_dim"] < WIDE / 5
-        assert tally[OUTCOME] == STOPPED and tally[PROBES] > 6
+        assert probes > 6
         found[seed, rows] = True
     assert found[:, :near].sum(axis=0).min() >= fewest_successes(seeds, recall, near)
     assert found[:, :near].mean() >= recall

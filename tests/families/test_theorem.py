@@ -15,12 +15,18 @@ from families.trials import (
 )
 
 from bigLSH import families
+from bigLSH.kernels.request import ANY, Request
 from bigLSH.searching import queries
-from bigLSH.searching.engine import NEVER
 from bigLSH.settings import Settings
 
 ROWS, SEEDS, C = 500, 100, 2.0
-TERMS = queries.Terms(None, None, None, 1, NEVER)
+
+
+def near(view, batch, r, give_up):
+    request = Request(ANY, view.everything, view.settings.recall, limit=C * r, c=C)
+    return queries.each_result(
+        view, queries.plan_near(view, request, r, give_up, True), batch, True
+    )
 
 
 def hard_instance(case):
@@ -40,8 +46,7 @@ def test_the_theorem_holds_on_the_hard_instance(case, tmp_path):
     assert shares_bucket >= 1 - 1 / math.e
     found = gave_up = found_at_last = 0
     for view in redrawn_views(points, tmp_path, SEEDS, **case.options, plan="theorem"):
-        (result,) = queries.near(view, batch, float(case.radius), C, True, TERMS)
-        (patient,) = queries.near(view, batch, float(case.radius), C, False, TERMS)
+        result, patient = (near(view, batch, case.radius, give_up) for give_up in (True, False))
         for each in (result, patient):
             assert each.ids.tolist() in ([], [ROWS - 1])
             assert each.distances == pytest.approx([case.radius] * len(each))

@@ -1,6 +1,7 @@
 """Points at known distances from a query, and one index under many draws of its hash functions."""
 
 import shutil
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,15 @@ from scipy.stats import binom
 
 import bigLSH
 from bigLSH.families import FAMILIES
-from bigLSH.families.base import Sample
-from bigLSH.kernels.hits import ALL, NEAREST
-from bigLSH.searching.engine import Request, answer
+from bigLSH.families.base import Method, Sample
+from bigLSH.kernels.ranking import ANSWERED
+from bigLSH.kernels.request import ALL, NEAREST, Request
+from bigLSH.kernels.rows import as_rows
+from bigLSH.searching.engine import Plan, answer
 from bigLSH.searching.reader import Reader
 from bigLSH.sets import Sets
 from bigLSH.store import segments
+from bigLSH.store.snapshot import Snapshot
 
 DIM, BITS, MEMBERS = 24, 400, 100
 CHANCE_OF_FALSE_ALARM = 1e-4
@@ -106,19 +110,22 @@ def redrawn_views(points, folder, seeds, **options):
         def records(table, page, family=family, postings=postings, hashed=hashed):
             return family.records([(postings[table], hashed.payloads)], rows, page)
 
-        segment = segments.write(folder / "tables", rows, family.tables, records)
-        mapped = segments.map_segment(folder, segment)
-        view.family, view.codes = family, hashed.codes
-        view.segments = np.array([segments.describe(segment, mapped)])
+        block, snapshot = view.manifest.block_bytes, Snapshot(folder, view.manifest)
+        segment = segments.write(folder / "tables", rows, family.tables, block, records)
+        view.family, view.tables = family, snapshot.tables([segment])
+        if hashed.codes is not None:
+            view.codes = SimpleNamespace(rows=as_rows(hashed.codes))
         view.idle.clear()
         yield view
         shutil.rmtree(folder / "tables")
 
 
 def by_hashing(view, query, recall, *, radius=None, k=0, c=1.0):
-    """The rows found, and the query's tally, where `within` or `search` might prefer a scan."""
-    rule = view.family.rule(recall, np.inf)
-    limit = np.inf if k else float(radius)
-    request = Request(NEAREST if k else ALL, k, rule, view.everything, limit, c, may_scan=False)
-    hits = answer(view, as_stored(view.metric.name, [query]), request)
-    return hits.rows[: hits.tally[0, 0]], hits.tally[0]
+    """The rows found and the probes made, where `within` or `search` might prefer a scan."""
+    limit = np.inf if k else radius
+    request = Request(NEAREST if k else ALL, view.everything, recall, k=k, limit=limit, c=c)
+    method = Method("proved", recall, view.family.rule(recall))
+    hits = answer(view, as_stored(view.metric.name, [query]), Plan(request, [method]))
+    (stats,) = hits.stats
+    assert (stats["outcome"], stats["method"]) == (ANSWERED, 0)
+    return hits.rows[: stats["count"]], stats["probes"]

@@ -1,47 +1,40 @@
-"""A two-level set of centres, and routing through it in NumPy."""
+"""Centres in the forms that kernels take, and where they lie in NumPy."""
 
 import numpy as np
 
-from bigLSH.kernels.lanes import LANES
-from bigLSH.kernels.linear import as_panels
-from bigLSH.kernels.nibble_dot import as_nibble_panels
-from bigLSH.kernels.routing import ABSENT, BEAM, GROUP_WEIGHT, HOME_TOLERANCE, Centres
+from bigLSH.codecs.residuals import Centres
+from bigLSH.families.learned.model import level, level_arrays, rounded
+from bigLSH.kernels.routing import Router
+
+GROUP_WEIGHT = 0.7
 
 
-def random_centres(rng, groups, dim):
-    middles, sizes = rng.standard_normal((groups, dim), np.float32), rng.integers(1, 40, groups)
-    panels = -(-sizes // LANES)
-    offsets = rng.integers(-127, 128, (LANES * panels.sum(), dim), np.int8)
-    steps = rng.uniform(0.002, 0.01, len(offsets)).astype(np.float32)
-    return Centres(
-        middles,
-        as_panels(middles.T, LANES, ABSENT),
-        LANES * np.cumsum([0, *panels]),
-        sizes,
-        np.repeat(np.arange(groups), panels),
-        offsets,
-        as_nibble_panels(offsets),
-        steps,
-        np.square(steps[:, None] * offsets).sum(axis=1),
-    )
+def at_the_origin(dim, buckets=16):
+    """Buckets in which a vector is its own residual."""
+    zeros = np.zeros((buckets, dim), np.float32)
+    return Centres(zeros[:1], np.zeros(1, np.int64), zeros.view(np.uint8), np.zeros(0, np.float32))
 
 
-def places(centres):
-    groups = np.repeat(centres.group_of_panel, LANES)
-    return centres.groups[groups].astype(float) + centres.steps[:, None] * centres.offsets
+def random_level(rng, origins, sizes, as_int8, spread=1.0):
+    """Also each centre's place, which is infinite for those that pad a panel, and its parent."""
+    members = [spread * rng.standard_normal((size, origins.shape[1]), np.float32) for size in sizes]
+    places = []
+    for origin, own in zip(origins, members, strict=True):
+        levels, steps = rounded(own)
+        own = origin.astype(float) + (levels * steps[:, None] if as_int8 else own)
+        places.append(np.pad(own, ((0, -len(own) % 16), (0, 0)), constant_values=np.inf))
+    parents = np.repeat(np.arange(len(sizes)), [len(own) for own in places])
+    made = level(level_arrays("own", members, as_int8), "own", origins)
+    return made, np.concatenate(places), parents
 
 
-def routed(centres, vector):
-    """The home bucket, and every bucket's gap: infinite for those that pad a panel."""
-    groups = np.repeat(centres.group_of_panel, LANES)
-    real = np.arange(len(groups)) - centres.first_buckets[groups] < centres.sizes[groups]
-    relative, offsets = centres.groups[groups] - vector, places(centres) - centres.groups[groups]
-    sizes = np.abs(relative).max(axis=1, keepdims=True).astype(float) / 127
-    rounded = sizes * np.rint(relative * (1 / sizes).astype(np.float32))
-    squares = (np.square(relative) + np.square(offsets) + 2 * rounded * offsets).sum(axis=1)
-    to_buckets = np.where(real, squares, np.inf)
-    to_groups = np.square(centres.groups.astype(float) - vector).sum(axis=1)
-    in_beam = np.isin(groups, np.argsort(to_groups)[:BEAM])
-    home = np.where(in_beam, to_buckets, np.inf).argmin()
-    least = np.where(in_beam, 0, GROUP_WEIGHT * (to_groups - to_groups.min())[groups])
-    return home, np.maximum(least, to_buckets - to_buckets[home] * HOME_TOLERANCE)
+def random_router(rng, count, dim, beam, as_int8, beam_gap=1e30):
+    """Also the places of its groups and of its buckets, and each bucket's group."""
+    groups, middles, _ = random_level(rng, np.zeros((1, dim), np.float32), [count], as_int8, 0.5)
+    origins, sizes = middles[:count].astype(np.float32), rng.integers(1, 40, count)
+    buckets, places, parents = random_level(rng, origins, sizes, as_int8, 0.5)
+    to_groups, roundings, nearest = np.zeros((3, 2, len(middles)), np.float32)
+    to_buckets, is_open = np.zeros((2, len(places)), np.float32), np.zeros(nearest.shape, np.uint8)
+    scratch = to_groups, roundings, to_buckets, is_open, nearest
+    router = Router(groups, buckets, beam, beam_gap, GROUP_WEIGHT, *scratch)
+    return router, origins, places, parents

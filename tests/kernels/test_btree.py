@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels.calling import exposed, generators, quick
+from kernels.calling import exposed, generators, probes_for, quick
 
-from bigLSH.kernels import btree
-from bigLSH.kernels.btree import ADDRESS, BROKEN, FOUND, KEY, PAST_END, SIZE, STATE
-from bigLSH.store import segments
+from bigLSH.kernels.btree import BROKEN, FOUND, PAST_END, Tables, list_records
+from bigLSH.kernels.keys import LAST_KEY, LAST_ROW
+from bigLSH.store import segments, sums
 from bigLSH.store.manifest import Segment
 
-DEEP, LARGE, SINGLE = range(3)
+DEEP, LARGE, SINGLE, NUMBERED = range(4)
+BUCKETS = 3000
 
 
 class Trees(NamedTuple):
@@ -23,13 +24,22 @@ class Trees(NamedTuple):
     segment: Segment
     mapped: np.ndarray
     keys: list
+    path: object
 
-    def description(self, data=None):
-        return np.array(segments.describe(self.segment, self.mapped if data is None else data))
+    def tables(self, data=None, checked=False, numbered_keys=0):
+        """Unless `checked`, as in a large index of format 1."""
+        data, own = self.mapped if data is None else data, self.segment
+        part = sums.Guarded.at_once(self.path, data, None)
+        if checked:
+            part = sums.Guarded.by_blocks(self.path, data, 0, 4096, sums.new_marks(own.size, 4096))
+        figures = map(np.array, ([own.size], [own.page_size], [own.roots]))
+        tables = Tables(part.guard, *figures, np.zeros(numbered_keys, np.int64))
+        tables.part = part
+        return tables
 
-    def copy(self):
-        """With the readable page past its end that a mapping has."""
-        return np.concatenate([self.mapped, np.zeros(self.segment.page_size, np.uint8)])
+    def items(self, table):
+        with self.library.begin(self.library.open_db(b"table-%d" % table)) as reading:
+            return list(reading.cursor())
 
 
 @pytest.fixture(scope="module")
@@ -37,87 +47,122 @@ def trees(tmp_path_factory):
     folder, rng, keys = tmp_path_factory.mktemp("btree"), np.random.default_rng(0), []
 
     def records(table, page):
-        count, least, most = [(page, page // 5, page // 4), (200, 1, 3 * page), (1, 5, 6)][table]
-        keys.append(np.unique(rng.integers(1, 2**62, count)))
-        return [(int(key), rng.bytes(rng.integers(least, most))) for key in keys[-1]]
+        count, least, most = [(page, page // 5, page // 4), (200, 1, 3 * page), (1, 5, 6)][
+            table % 3
+        ]
+        buckets = rng.integers(1, BUCKETS if table == NUMBERED else LAST_KEY, count)
+        postings = buckets << 32 | rng.choice([0, 7, LAST_ROW], count)
+        if table == NUMBERED:  # some buckets are absent, some are one record, and some several
+            postings, least, most = np.r_[postings, buckets << 32 | LAST_ROW], 1, 99
+        keys.append(np.unique(buckets))
+        return [(int(key), rng.bytes(rng.integers(least, most))) for key in np.unique(postings)]
 
-    segment = segments.write(folder / "s", range(1), 3, records)
-    with lmdb.open(str(folder / "s"), max_dbs=3, readonly=True, lock=False) as library:
-        yield Trees(library, segment, segments.map_segment(folder, segment), keys)
-
-
-def seek(description, table, keys, memo=None):
-    targets = np.array([(table, key) for key in keys], np.int64)
-    cursors = np.zeros((len(targets), btree.CURSOR_FIELDS), np.int64)
-    memo = cursors[:0] if memo is None else memo
-    exposed(btree.seek)(description, targets, len(targets), cursors, memo, np.zeros(1, np.int64))
-    return cursors
+    segment = segments.write(folder / "s", range(1), 4, 4096, records)
+    with lmdb.open(str(folder / "s"), max_dbs=4, readonly=True, lock=False) as library:
+        yield Trees(library, segment, segments.map_segment(folder, segment), keys, folder / "s")
 
 
-def record(cursor):
-    assert cursor[STATE] in (FOUND, PAST_END)
-    if cursor[STATE] == PAST_END:
+def seek(tables, table, keys):
+    exposed(Tables.seek)(tables, 0, probes := probes_for(keys, table))
+    return probes
+
+
+def record(probe):
+    assert probe["state"] in (FOUND, PAST_END)
+    if probe["state"] == PAST_END:
         return None
-    return int(cursor[KEY]).to_bytes(8, "big"), ctypes.string_at(int(cursor[ADDRESS]), cursor[SIZE])
+    value = ctypes.string_at(int(probe["address"]), probe["size"])
+    return int(probe["filed_under"]).to_bytes(8, "big"), value
 
 
-@pytest.mark.parametrize("table", [DEEP, LARGE, SINGLE])
-def test_seek_and_advance_agree_with_the_library(trees, table):
+def listed(tables, table, batch=7):
+    """None if the tree is broken."""
+    probes, found = probes_for([LAST_KEY] * (1 + batch), table), []
+    probes[0]["filed_under"] = -1
+    while (count := list_records(tables, 0, probes)) > 0:
+        found += map(record, probes[1 : 1 + count])
+    return None if count else found
+
+
+@pytest.mark.parametrize("table", [DEEP, LARGE, SINGLE, NUMBERED])
+def test_seeking_and_listing_agree_with_the_library(trees, table):
     database = trees.library.open_db(f"table-{table}".encode())
-    own, description = trees.keys[table], trees.description()
-    wanted = np.concatenate([[0, 2**63 - 1], own - 1, own, own + 1]).tolist()
+    own, tables = trees.keys[table], trees.tables(checked=True)
+    wanted = np.concatenate([[0, LAST_KEY], own - 1, own, own + 1]).tolist()
     with trees.library.begin(database) as reading:
         assert table != DEEP or reading.stat(database)["depth"] >= 3
         assert table != LARGE or reading.stat(database)["overflow_pages"] > 100
         theirs = reading.cursor()
-        for key, cursor in zip(wanted, seek(description, table, wanted), strict=True):
-            found = theirs.set_range(key.to_bytes(8, "big"))
-            assert record(cursor) == (theirs.item() if found else None)
-        (cursor,) = seek(description, table, [0])
-        for item in reading.cursor():
-            assert record(cursor) == item
-            exposed(btree.advance)(description, table, cursor)
-        assert cursor[STATE] == PAST_END
+        for key, probe in zip(wanted, seek(tables, table, wanted), strict=True):
+            found = theirs.set_range((key << 32).to_bytes(8, "big"))
+            assert record(probe) == (theirs.item() if found else None)
+    assert listed(tables, table) == listed(tables, table, 1) == trees.items(table)
+
+
+def test_a_probe_ends_with_the_last_record_of_its_keys(trees):
+    tables, items = trees.tables(), trees.items(NUMBERED)
+    for key in trees.keys[NUMBERED][:100].tolist():
+        probes, found = seek(tables, NUMBERED, [key]), []
+        while probes[0]["state"] == FOUND:
+            found.append(record(probes[0]))
+            exposed(Tables.advance)(tables, 0, probes)
+        assert found == [item for item in items if item[0][:4] == key.to_bytes(4, "big")]
 
 
 @pytest.mark.parametrize("fill", [0, 255])
 def test_a_wiped_root_is_broken(trees, fill):
-    data, page = trees.copy(), trees.segment.page_size
+    data, page = trees.mapped.copy(), trees.segment.page_size
     data[trees.segment.roots[DEEP] * page :][:page] = fill
-    assert (seek(trees.description(data), DEEP, trees.keys[DEEP][::99])[:, STATE] == BROKEN).all()
+    assert (seek(trees.tables(data), DEEP, trees.keys[DEEP][::99])["state"] == BROKEN).all()
 
 
 @pytest.mark.parametrize("child", ["itself", "a meta page", "past the end"])
 def test_a_wrong_child_is_broken(trees, child):
-    data, page, root = trees.copy(), trees.segment.page_size, trees.segment.roots[DEEP]
+    data, page, root = trees.mapped.copy(), trees.segment.page_size, trees.segment.roots[DEEP]
     number = {"itself": root, "a meta page": 1, "past the end": trees.segment.size // page}[child]
     first_node = root * page + int(data[root * page + 16 :][:2].view("<u2")[0])
     data[first_node:][:4] = np.array([number], "<u4").view(np.uint8)
-    first, last = (seek(trees.description(data), DEEP, [trees.keys[DEEP][i]])[0] for i in (0, -1))
-    assert (first[STATE], last[STATE]) == (BROKEN, FOUND)
-    first[KEY] = 0
-    exposed(btree.advance)(trees.description(data), DEEP, first)
-    assert first[STATE] == BROKEN
+    first, last = (seek(trees.tables(data), DEEP, [trees.keys[DEEP][i]])[0] for i in (0, -1))
+    assert (first["state"], last["state"]) == (BROKEN, FOUND)
+    assert listed(trees.tables(data), DEEP) is None
 
 
 @settings(quick, max_examples=20)
-@given(generators, st.sampled_from([DEEP, LARGE]), st.integers(100, 200_000))
+@given(generators, st.sampled_from([DEEP, LARGE, NUMBERED]), st.integers(100, 200_000))
 def test_random_damage_never_leads_outside_the_file_or_backwards(trees, rng, table, changes):
-    data, size = trees.copy(), trees.segment.size
+    data, size = np.pad(trees.mapped, (0, 16)), trees.segment.size
     data[rng.integers(size, size=changes)] = rng.integers(256, size=changes)
-    wanted = trees.keys[table]
-    cursors = seek(trees.description(data), table, wanted)
-    assert np.isin(cursors[:, STATE], [FOUND, PAST_END, BROKEN]).all()
-    found = cursors[:, STATE] == FOUND
-    starts = cursors[found, ADDRESS] - data.ctypes.data
-    assert (starts >= 0).all() and (starts + cursors[found, SIZE] <= size).all()
-    assert (cursors[found, KEY] >= wanted[found]).all()
+    wanted, tables = trees.keys[table], trees.tables(data, False, BUCKETS * (table == NUMBERED))
+    for _ in range(2):  # the second time through the directory
+        probes = seek(tables, table, wanted)
+        assert np.isin(probes["state"], [FOUND, PAST_END, BROKEN]).all()
+        found = probes[probes["state"] == FOUND]
+        starts = found["address"] - data.ctypes.data
+        assert (starts >= 0).all() and (starts + found["size"] <= size).all()
+        assert (found["filed_under"] >= found["first_key"] << 32).all()
 
 
-def test_a_memo_answers_without_the_tree(trees):
-    keys, memo = [0, 1 << 32], np.zeros((2, 3), np.int64)
-    expected = seek(trees.description(), DEEP, keys)[:, : STATE + 1]
-    wiped = np.zeros_like(trees.copy())
-    for data in (None, wiped):
-        cursors = seek(trees.description(data), DEEP, keys, memo)
-        np.testing.assert_array_equal(cursors[:, : STATE + 1], expected)
+@settings(quick, max_examples=20)
+@given(generators, st.sampled_from([DEEP, LARGE]))
+def test_with_checksums_damage_is_broken_or_changes_nothing(trees, rng, table):
+    data = trees.mapped.copy()
+    data[rng.integers(len(data), size=3)] ^= 1 << rng.integers(8, size=3, dtype=np.uint8)
+    tables = trees.tables(data, checked=True)
+    assert listed(tables, table, 256) == (None if tables.part.has_failed else trees.items(table))
+
+
+@settings(quick, max_examples=10)
+@given(generators)
+def test_the_directory_learns_the_buckets_of_one_record_and_answers_without_the_tree(trees, rng):
+    data, wanted = trees.mapped.copy(), rng.permutation(BUCKETS)
+    tables = trees.tables(data, numbered_keys=BUCKETS)
+    expected = list(map(record, seek(trees.tables(), NUMBERED, wanted)))
+    for _ in range(2):
+        probes = np.concatenate([seek(tables, NUMBERED, own) for own in np.split(wanted, 100)])
+        assert list(map(record, probes)) == expected
+    buckets = [int.from_bytes(key[:4], "big") for key, _ in trees.items(NUMBERED)]
+    single = np.bincount(buckets, minlength=BUCKETS) == 1
+    assert single.any() and np.array_equal(tables.directory != 0, single)
+    data[trees.segment.roots[NUMBERED] * trees.segment.page_size :][:16] = 0
+    states = seek(tables, NUMBERED, np.arange(BUCKETS))["state"]
+    assert np.array_equal(states, np.where(single, FOUND, BROKEN))

@@ -13,13 +13,13 @@ import pytest
 from store.specimens import passes_on_a_read_only_copy
 
 import bigLSH
-from bigLSH.kernels import cache
-from bigLSH.kernels.compiler import kernel
+from bigLSH.kernels.simd import cache
+from bigLSH.kernels.simd.compiler import kernel
 
 PACKAGE = Path(bigLSH.__file__).parent
 PROGRAM = """
 import sys, numpy
-from bigLSH.kernels.compiler import kernel
+from bigLSH.kernels.simd.compiler import kernel
 
 @kernel
 def total(values):
@@ -136,7 +136,7 @@ def test_a_change_to_any_kernel_source_is_a_miss_and_a_move_is_not(start, tmp_pa
 
 
 def test_all_kernel_code_lies_where_the_cache_looks():
-    declares = re.compile(r"^\s*(@(kernel|step|inline|summing|with_methods)\b|from numba)", re.M)
+    declares = re.compile(r"^\s*(@(kernel|step|inline)\b|from numba)", re.M)
     found = [path for path in PACKAGE.rglob("*.py") if declares.search(path.read_text())]
     assert found
     assert {path.relative_to(PACKAGE).parts[0] for path in found} <= set(cache.KERNEL_PACKAGES)

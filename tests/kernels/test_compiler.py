@@ -2,7 +2,6 @@
 
 import os
 from collections import namedtuple
-from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -10,37 +9,12 @@ import pytest
 from llvmlite import binding
 
 import bigLSH
-from bigLSH.kernels.compiler import kernel, step, with_methods
-
-
-@with_methods
-class Square(NamedTuple):
-    side: int
-
-    def area(self):
-        return self.side**2
-
-
-@with_methods
-class Strip(NamedTuple):
-    width: float
-    length: int
-
-    def area(self, count, margin=1):
-        return count * self.width * (self.length + margin)
-
-
-class Plot(NamedTuple):
-    area: int
+from bigLSH.kernels.simd.compiler import kernel, step
 
 
 @kernel
-def areas(square, strip, plot):
-    return square.area(), strip.area(2), strip.area(2, margin=0), plot.area
-
-
-def test_one_name_may_be_different_methods_and_a_field():
-    assert areas(Square(3), Strip(0.5, 4), Plot(7)) == (9, 5, 4, 7)
+def area(width, length):
+    return width * length
 
 
 def test_the_users_named_tuples_keep_their_fields_and_gain_no_methods(tmp_path):
@@ -52,7 +26,7 @@ def test_the_users_named_tuples_keep_their_fields_and_gain_no_methods(tmp_path):
 
 
 def test_the_users_functions_are_still_compiled_for_their_own_processor():
-    areas(Square(3), Strip(0.5, 4), Plot(7))
+    area(3, 4)
     own = numba.njit(lambda: 1)
     assert own() == 1
     assert own.targetctx.codegen().magic_tuple()[1] == binding.get_host_cpu_name()
@@ -71,5 +45,4 @@ def test_a_step_is_compiled_once_for_all_constants_unless_it_needs_them():
 
 
 def test_a_kernel_may_call_a_kernel():
-    square, strip = Square(3), Strip(0.5, 4)
-    assert kernel(lambda *shapes: areas(shapes[0], shapes[1], Plot(7))[1])(square, strip) == 5
+    assert kernel(lambda side: area(side, side))(3) == 9

@@ -1,24 +1,22 @@
+import ctypes
+import mmap
 from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernels.calling import as_sets, exposed, generators, quick
+from kernels.calling import DTYPES, as_sets, generators, quick, random_points
 from scipy.spatial.distance import cdist
+from store.specimens import exit_code, start_child
 
-from bigLSH.kernels.embedding import Embedding, embed, norm
-from bigLSH.kernels.rows import as_rows
+from bigLSH.kernels.rows import as_rows, load_wide
+from bigLSH.kernels.simd.compiler import kernel
+from bigLSH.kernels.simd.lanes import store_wide
+from bigLSH.kernels.simd.machine import address_of
 from bigLSH.metrics import METRICS
 
-DTYPES = ["float16", "float32", "float64", "int8", "uint8"]
 IN_SCIPY = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine"}
-
-
-def random_points(rng, dtype, dim):
-    if np.dtype(dtype).kind == "f":
-        return (rng.standard_normal((7, dim)) * 10 ** rng.uniform(-5, 3)).astype(dtype)
-    return rng.integers(1, 256, (7, dim), np.uint8).view(dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -104,32 +102,30 @@ def test_jaccard_of_sets_that_span_many_blocks(rng):
     assert METRICS["jaccard"].between(as_sets(sets), as_sets(sets), None).tolist() == expected
 
 
+@kernel
+def widen(rows, row, first, count, out):
+    store_wide(address_of(out), load_wide(rows.kind, rows.address(row), first, count))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @quick
-@given(generators, st.integers(2, 70), st.booleans())
-def test_embedding(dtype, rng, dim, unit):
-    points, mean = random_points(rng, dtype, dim), rng.standard_normal(dim)
-    points[0] = 0
-    out = np.full((len(points), dim + 3), 9, np.float32)
-    embed(Embedding(mean, 0.3, unit), as_rows(points), out)
-    wide = points.astype(np.float64)
-    if unit:
-        wide[1:] /= np.linalg.norm(wide[1:], axis=1, keepdims=True)
-    np.testing.assert_allclose(out[:, :dim], (wide - mean) * 0.3, rtol=1e-6)
-    assert (out[:, dim:] == 9).all()
-    for power in (1, 2):
-        assert exposed(norm)(out[1], power) == pytest.approx(np.linalg.norm(out[1], power), 1e-5)
+@given(generators, st.integers(1, 70))
+def test_sixteen_values_of_any_type_are_widened_and_padded_with_zeros(dtype, rng, dim):
+    points, out = random_points(rng, dtype, dim), np.empty(16)
+    for first in range(0, dim, 16):
+        widen(as_rows(points), 3, first, dim, out)
+        assert out.tolist() == np.pad(points[3], (0, 16))[first : first + 16].tolist()
 
 
-@pytest.mark.parametrize(("metric", "power"), [("euclidean", 2), ("manhattan", 1), ("cosine", 2)])
-@quick
-@given(generators, st.integers(-9, 20), st.integers(-12, 0))
-def test_no_embedded_distance_exceeds_its_stretch(metric, power, rng, size, spread):
-    points = 10.0**size * (rng.standard_normal(20) + 10.0**spread * rng.standard_normal((30, 20)))
-    embedding = Embedding(rng.standard_normal(20), 0.7, metric == "cosine")
-    out = np.zeros(points.shape, np.float32)
-    embed(embedding, as_rows(points), out)
-    embedded = np.linalg.norm(out.astype(np.float64) - out[0], power, axis=1)
-    distances = METRICS[metric].between(points[:1], points, 20)[0]
-    query_norm = np.linalg.norm(out[0].astype(np.float64), power)
-    assert (embedded <= [embedding.stretch(distance, query_norm) for distance in distances]).all()
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_widening_reads_nothing_past_the_last_row(dtype):
+    pages, out = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype), np.empty(16)
+    row, forbidden = pages[: len(pages) // 2][None, -3:], pages[len(pages) // 2 :]
+    row[:] = 1, 2, 3
+    widen(as_rows(row), 0, 0, 3, out)
+
+    def at_the_edge():
+        assert ctypes.CDLL(None).mprotect(forbidden.ctypes, mmap.PAGESIZE, 0) == 0
+        widen(as_rows(row), 0, 0, 3, out)
+
+    assert out.sum() == 6 and exit_code(start_child(at_the_edge)) == 0

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.calling import as_sets, generators, quick
 
-from bigLSH.kernels.bit_sampling import sampled_keys
-from bigLSH.kernels.crosspolytope import DIRECTIONS, vertex_keys
-from bigLSH.kernels.minhash import minhash_keys
-from bigLSH.kernels.pstable import pstable_keys
+from bigLSH.kernels.probers.bit_sampling import sampled_keys
+from bigLSH.kernels.probers.crosspolytope import DIRECTIONS, vertex_keys
+from bigLSH.kernels.probers.minhash import minhash_keys
+from bigLSH.kernels.probers.pstable import pstable_keys
 from bigLSH.kernels.rows import as_rows
 
 ROWS = 9

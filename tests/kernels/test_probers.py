@@ -1,4 +1,4 @@
-"""Each prober's probes, and the miss that it claims for them, against the formulas."""
+"""Each random prober's probes, and the miss that it claims for them, against the formulas."""
 
 import itertools
 import math
@@ -6,51 +6,47 @@ import math
 import numpy as np
 import pytest
 from families.trials import BITS, CASES, DIM, around, as_sample, as_stored, drawn
-from kernels.calling import exposed
-from kernels.centres import random_centres, routed
 from scipy import stats
 
-from bigLSH.families.training import draw_rotation
 from bigLSH.families.vertex_ranks import within_rank
-from bigLSH.kernels import learned
-from bigLSH.kernels.compiler import kernel
-from bigLSH.kernels.embedding import Embedding
-from bigLSH.kernels.rotation import Rotation, rotate
-from bigLSH.kernels.routing import new_route
+from bigLSH.kernels.btree import PROBE
+from bigLSH.kernels.candidates import SLOT, Candidates
 from bigLSH.kernels.rows import as_rows
+from bigLSH.kernels.simd.compiler import kernel
 from bigLSH.settings import Settings
 
 TABLES = 3
 
 
 @kernel
-def _rounds(prober, queries, distance, rule, probes, ends, progress):
-    prober.begin(queries, 0)
-    reach, done = prober.reach(distance), 0
+def _rounds(prober, queries, distance, rule, slot, met, probes, ends, progress):
+    prober.begin(0, queries, 0, rule)
+    reach, done = prober.reach(0, distance), 0
     for i in range(len(ends)):
-        count = prober.next_probes(reach, rule, probes[done : done + 64])
+        count = prober.next_probes(0, reach, rule, probes[done : done + 64])
         if count == 0:
             return i
         done += count
-        ends[i], progress[i] = done, prober.progress(reach, 0.0, rule)
+        ends[i], progress[i] = done, prober.progress(slot, met, reach, rule)
     return len(ends)
 
 
 def rounds(prober, queries, distance, rule):
     """Rows of (table, first key, last key), and the (probes, progress) after each round."""
-    probes, ends, progress = np.zeros((6400, 3), np.int64), np.zeros(100, np.int64), np.zeros(100)
-    count = _rounds(prober, as_rows(queries), float(distance), rule, probes, ends, progress)
-    probes[:, 1:] >>= 32
-    return probes[: ends[count - 1]].tolist(), list(zip(ends[:count], progress, strict=False))
+    probes, ends, progress = np.zeros(6400, PROBE), np.zeros(100, np.int64), np.zeros(100)
+    wave = np.zeros(1, SLOT)[0], Candidates.with_room(1)
+    count = _rounds(prober, as_rows(queries), float(distance), rule, *wave, probes, ends, progress)
+    made = probes[["table", "first_key", "last_key"]][: ends[count - 1]].tolist()
+    return list(map(list, made)), list(zip(ends[:count], progress, strict=False))
 
 
 def walked(case, hashes, seed):
     query, points = around(case.metric, [case.radius] * 9, np.random.default_rng(seed))
     settings = Settings(**case.options, n_tables=TABLES, hashes_per_table=hashes)
     family = drawn(settings, as_sample(case.metric, points), seed)
-    prober, queries = family.prober(np.zeros((0, 0), np.uint8)), as_stored(case.metric, [query])
-    rounds(prober, as_stored(case.metric, points), case.radius / 2, family.rule(0.5, 1))
-    probes, ends = rounds(prober, queries, case.radius, family.rule(1 - 1 / math.e, 1))
+    prober, queries = family.prober(1), as_stored(case.metric, [query])
+    rounds(prober, as_stored(case.metric, points), case.radius / 2, family.rule(0.5))
+    probes, ends = rounds(prober, queries, case.radius, family.rule(1 - 1 / math.e))
     homes = family.hash(queries).keys[:, 0].tolist()
     assert probes[:TABLES] == [[table, key, key] for table, key in enumerate(homes)]
     return family, query, probes, ends
@@ -144,35 +140,3 @@ def test_crosspolytope(hashes):
     assert_closed_towards_home(probes, moves)
     by_rank = np.diff(within_rank(np.array([math.acos(1 - case.radius)]))[0], prepend=0)
     assert_claims(probes, ends, by_rank[moves].prod(axis=1), 0.03)
-
-
-def learned_rule(thresholds):
-    rule = np.concatenate([np.zeros(learned.THRESHOLDS), thresholds])
-    rule[[learned.FIRST_REACH, learned.REACH_RATIO]] = 1, 2
-    return rule
-
-
-def test_the_learned_threshold_is_linear_then_interpolated_then_quadratic():
-    rule, reaches = learned_rule([3, 5, 11]), [0, 0.5, 1, 2, 2**1.5, 4, 12]
-    thresholds = [exposed(learned.threshold)(rule, float(reach)) for reach in reaches]
-    assert thresholds == pytest.approx([0, 1.5, 3, 5, 8, 11, 99])
-
-
-@pytest.mark.parametrize("due", [1, 30, 250])
-def test_learned_probes_in_order_of_gap_up_to_the_threshold(due):
-    rng = np.random.default_rng(due)
-    centres, rotation = random_centres(rng, 20, 32), Rotation(**draw_rotation(32, rng))
-    query, embedding = rng.standard_normal((1, 32)), Embedding(np.zeros(32), 1.0, False)
-    vector, scratch, route = query.astype(np.float32), np.empty(32, np.float32), new_route(centres)
-    rotate(rotation, vector, scratch)
-    home, gaps = routed(centres, vector[0])
-    order = np.argsort(gaps, kind="stable")
-    rule = learned_rule([gaps[order[due - 1 : due + 1]].mean()] * 2)
-    prober = learned.LearnedProber(embedding, rotation, centres, route, learned.new_tour(centres))
-    probes, ends = rounds(prober, query, 1.5, rule)
-    assert probes == [[0, bucket, bucket] for bucket in order[:due]]
-    assert probes[0][1] == home
-    assert [progress >= 1 for _, progress in ends] == [False] * (len(ends) - 1) + [True]
-    group, buffers = np.empty(1, np.int64), (np.empty(32, np.float32), scratch, route)
-    learned.home_groups(embedding, rotation, centres, as_rows(query), *buffers, group)
-    assert group[0] == np.linalg.norm(centres.groups - vector, axis=1).argmin()

@@ -6,10 +6,10 @@ import sys
 import textwrap
 
 import pytest
-from kernels import nibbles
+from kernels import instructions
 from llvmlite import binding
 
-from bigLSH.kernels.processors import Processor, level_of
+from bigLSH.kernels.simd.processors import Processor, level_of
 
 AVX2 = ["avx", "avx2"]
 AVX512 = [*AVX2, "avx512f", "avx512bw"]
@@ -48,22 +48,29 @@ def test_processors_share_a_level_that_has_only_what_each_of_them_has():
     assert level_of(arm := processor("neoverse-n1", "neon crc")) == arm
 
 
-def test_nibble_dot_on_this_processor():
-    nibbles.check(nibbles.dots)
+def test_instructions_on_this_processor():
+    instructions.check()
 
 
 @pytest.mark.parametrize(
     ("features", "present", "absent"),
     [
-        ([], [], ["%ymm", "%zmm", "pmaddubsw"]),
-        (AVX2, ["vpmaddubsw", "%ymm"], ["%zmm"]),
+        ([], [], ["%ymm", "%zmm", "pmaddubsw", "pshufb", "crc32q"]),
+        (["ssse3"], ["pshufb"], ["%ymm"]),
+        ([*AVX2, "crc32"], ["vpmaddubsw", "%ymm", "crc32q"], ["%zmm"]),
         (AVX512, ["vpmaddubsw", "%zmm"], ["vpdpbusd"]),
     ],
-    ids=["generic", "avx2", "avx512bw"],
+    ids=["generic", "ssse3", "avx2", "avx512bw"],
 )
-def test_nibble_dot_on_other_processors(features, present, absent):
-    assembly = run([nibbles.__file__], features)
+def test_instructions_on_other_processors(features, present, absent):
+    assembly = run([instructions.__file__], features)
     assert [word for word in present + absent if word in assembly] == present
+
+
+@pytest.mark.parametrize(("features", "has_crc"), [(["neon"], False), (["neon", "crc"], True)])
+def test_instructions_compile_for_arm(features, has_crc):
+    assembly = run([instructions.__file__, *features], [])
+    assert "tbl" in assembly and ("crc32cx" in assembly) == has_crc
 
 
 def test_build_and_search_without_avx(tmp_path):

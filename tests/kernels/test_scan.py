@@ -1,4 +1,6 @@
-"""The scan, and with it the filter on rows and the heap of hits."""
+"""The scan, and with it the filter on rows and the ranking of hits."""
+
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -7,35 +9,26 @@ from hypothesis import strategies as st
 from kernels.calling import generators, quick
 from scipy.spatial.distance import cdist
 
+from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.distances import Euclidean
-from bigLSH.kernels.hits import (
-    ALL,
-    COUNT,
-    FETCHED,
-    NEAREST,
-    TALLY_FIELDS,
-    Allowed,
-    Ask,
-    Hits,
-    sort_hits,
-)
-from bigLSH.kernels.rows import as_rows
+from bigLSH.kernels.ranking import STATS, Hits, Ranker
+from bigLSH.kernels.request import ALL, NEAREST, NO_ROWS, Request, Selection
+from bigLSH.kernels.rows import as_buffers, as_rows
 from bigLSH.kernels.scan import TILE_ROWS, scan
-
-NONE = np.zeros(0, np.int64)
 
 
 def scanned(points, queries, allowed, wanted, limit, slots):
     count, chosen = len(queries), np.arange(len(queries))
-    tally, starts = np.zeros((count, TALLY_FIELDS), np.int64), np.arange(count + 1) * slots
-    hits = Hits(np.full(count * slots, -1), np.zeros(count * slots), starts, tally)
-    ask = Ask(wanted, limit, 1.0, 0, 0, np.inf, len(points), len(points))
+    stats, starts = np.zeros(count, STATS), np.arange(count + 1) * slots
+    hits = Hits(np.full(count * slots, -1), np.zeros(count * slots), starts, stats)
+    request = Request(wanted, allowed, 1.0, k=slots, limit=limit)
+    ranker = Ranker(
+        Euclidean(points.shape[1]), as_rows(points), as_rows(queries[:0]), request, *hits
+    )
     rows = len(allowed.listed) if allowed.only_listed else len(points)
-    stored = Euclidean(points.shape[1]), as_rows(points), allowed
-    scratch = np.empty((TILE_ROWS, 3), np.int64), np.zeros(1, np.int64)
-    for start, stop in ((0, rows // 3), (rows // 3, rows)):
-        scan(*stored, as_rows(queries), chosen, ask, start, stop, *scratch, hits)
-    sort_hits(hits, chosen)
+    tile = np.empty(TILE_ROWS, np.int64)
+    for start, stop in pairwise([*sorted({0, rows // 3, rows}), rows]):  # the empty range sorts
+        assert scan(ranker, *as_buffers(queries), hits, chosen, start, stop, tile)
     return hits
 
 
@@ -47,8 +40,8 @@ def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, o
     queries = rng.integers(0, 9, (4, 3)).astype(np.float64)
     dead = rng.random(rng.integers(rows + 1)) < 0.3
     listed = np.flatnonzero(rng.random(rows) < 0.4)
-    first_rows = rng.integers(rows, size=len(queries)) if staggered else NONE
-    allowed = Allowed(np.packbits(dead, bitorder="little"), listed, only, first_rows)
+    first_rows = rng.integers(rows, size=len(queries)) if staggered else NO_ROWS
+    allowed = Selection(RowBitmap(np.packbits(dead, bitorder="little")), listed, only, first_rows)
     limit = 3.0 if wanted == ALL else np.inf
     hits = scanned(points, queries, allowed, wanted, limit, slots)
     for query, distances in enumerate(cdist(queries, points)):
@@ -57,8 +50,8 @@ def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, o
         admitted[: first_rows[query] if staggered else 0] = False
         expected = np.flatnonzero(admitted)[np.argsort(distances[admitted], kind="stable")]
         count = len(expected) if wanted == ALL else min(slots, len(expected))
-        assert hits.tally[query, COUNT] == count
-        assert staggered or hits.tally[query, FETCHED] == (len(listed) if only else rows)
+        assert hits.stats[query]["count"] == count
+        assert staggered or hits.stats[query]["fetched"] == (len(listed) if only else rows)
         own = slice(query * slots, query * slots + min(count, slots))
         assert hits.rows[own].tolist() == expected[:slots].tolist()
         assert hits.distances[own].tolist() == distances[expected[:slots]].tolist()

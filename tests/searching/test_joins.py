@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bigLSH
-from bigLSH.kernels.hits import FETCHED, OUTCOME, POSTINGS, STOPPED
-from bigLSH.searching import joins
+from bigLSH.kernels.ranking import ANSWERED
+from bigLSH.searching import engine
 
 ORIGINALS, COPIES = 20_000, 600
 
@@ -46,15 +46,16 @@ def with_near_copies(metric):
 
 @pytest.fixture
 def tallies(monkeypatch):
-    """What the search loop did for each query of a join."""
-    seen, run = [], joins.run
+    """For each batch: the rows that it read, and which of its queries the tables answered."""
+    seen, fill = [], engine._fill
 
-    def watched(*arguments):
-        hits = run(*arguments)
-        seen.append(hits.tally)
+    def watched(view, queries, planned, starts):
+        stats = (hits := fill(view, queries, planned, starts)).stats
+        hashed = (stats["outcome"] == ANSWERED) & (stats["method"] < len(planned.methods))
+        seen.append((stats["postings"].sum() + stats["fetched"].sum(), hashed))
         return hits
 
-    monkeypatch.setattr(joins, "run", watched)
+    monkeypatch.setattr(engine, "_fill", watched)
     return seen
 
 
@@ -67,8 +68,9 @@ def test_joins_reach_the_recall_through_the_tables(tmp_path, tallies, metric, gu
     points, r = with_near_copies(metric)
     options = {"radius": r} if guarantee else {}
     index = bigLSH.build(points, tmp_path / "index", metric=metric, recall=0.9, **options)
+    tallies.clear()  # of the calibration
     a, b, distances = columns(index.pairs(r))
-    assert (np.concatenate(tallies)[:, OUTCOME] == STOPPED).mean() > 0.5
+    assert np.concatenate([hashed for _, hashed in tallies]).mean() > 0.5
     assert (a < b).all() and len(set(zip(a, b, strict=True))) == len(a)
     true = [distance(metric, points[i], points[j]) for i, j in zip(a, b, strict=True)]
     assert distances == pytest.approx(true) and distances.max() <= r
@@ -127,10 +129,11 @@ def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options
     labels = rng.permutation(labels) if shuffled else labels
     points = rng.standard_normal((100 + clumps, 16)).astype(np.float32)[labels]
     index = bigLSH.build(points, tmp_path / "index", **options)
+    tallies.clear()
     _, group, keep, _ = columns(index.groups(0.01))
     assert (group == np.unique(labels, return_index=True)[1][labels]).all()
     assert keep.sum() == 100 + clumps
-    assert np.concatenate(tallies)[:, [POSTINGS, FETCHED]].sum() < 300 * count
+    assert sum(work for work, _ in tallies) < 300 * count
 
 
 def test_a_crowd_is_joined_within_memory(tmp_path):

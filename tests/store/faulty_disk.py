@@ -7,9 +7,10 @@ import os
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from bigLSH.building import segments as sorted_segments
-from bigLSH.building.job import Job
+import bigLSH.index  # noqa: F401  # or it might import a patched function by name, and keep it
+from bigLSH.memory import Budget
 from bigLSH.store import disk, segments
+from bigLSH.writing import segments as sorted_segments
 
 _STEPS = [(disk, name) for name in ("write", "make_folder", "rename", "remove")]
 
@@ -41,8 +42,8 @@ def unsynced():
 def runs_of(rows):
     """Make the sort spill a run for every so many rows."""
     with (
-        patch.object(Job, "budget", rows << 12),
-        patch.object(sorted_segments, "run_bytes", lambda tables, words: 1 << 12),
+        patch.object(Budget, "buffers", rows << 12),
+        patch.object(sorted_segments, "run_bytes", lambda codec, tables, copies: 1 << 12),
     ):
         yield
 

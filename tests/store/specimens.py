@@ -5,15 +5,18 @@ import os
 import shutil
 import signal
 import sys
+import tarfile
 import tempfile
 import traceback
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 import bigLSH
 
+RELEASED = Path(__file__).parents[1] / "released"
 NOBODY = 65534
 FAMILIES = {
     "learned": {},
@@ -77,7 +80,54 @@ def stored_bytes(folder):
             stored[role] = b"".join(chunk.read_bytes() for chunk in chunks)[:size]
         else:
             stored[role] = (path / "data.mdb" if path.is_dir() else path).read_bytes()
+        if (path / "sums").exists():
+            stored[f"{role} sums"] = (path / "sums").read_bytes()[: len(stored[role]) // 4096 * 4]
     return stored
+
+
+def files_of(folder, every_kind=False):
+    """(role, file, how many of its bytes are in use). Queries need all but the further kinds."""
+    yield "manifest", folder / "manifest.json", (folder / "manifest.json").stat().st_size
+    for role, part in parts_of(folder).items():
+        path = folder / part["name"]
+        if "chunk_rows" in part:
+            row_bytes = np.empty(part["row_shape"], part["dtype"]).nbytes
+            chunks = sorted(path.glob("c.*"), key=lambda chunk: int(chunk.name.split(".")[1]))
+            for number in sorted({0, len(chunks) - 1}):
+                used = min(part["chunk_rows"], part["rows"] - number * part["chunk_rows"])
+                yield role, chunks[number], used * row_bytes
+        else:
+            yield role, path / "data.mdb" if path.is_dir() else path, part["size"]
+        for name in ("sums", "zarr.json") if every_kind else ("sums",):
+            if (path / name).exists():
+                yield f"{role} {name}", path / name, (path / name).stat().st_size
+    if every_kind:
+        yield "marker", folder / "biglsh.marker", (folder / "biglsh.marker").stat().st_size
+
+
+def flip(path, offset, mask=0x40):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        changed = file.read(1)[0] ^ mask
+        file.seek(offset)
+        file.write(bytes([changed]))
+
+
+@contextmanager
+def flipped(path, offset, mask):
+    flip(path, offset, mask)
+    yield
+    flip(path, offset, mask)
+
+
+def released_copy(case, home):
+    """Of an index that a release has written, such as "format-1/e2lsh"."""
+    stored = RELEASED / case
+    if stored.is_dir():
+        return shutil.copytree(stored, home / stored.name)
+    with tarfile.open(stored.with_name("routed.tar.xz")) as archive:
+        archive.extractall(home, filter="data")
+    return home / stored.name
 
 
 def leftovers(folder):

@@ -9,14 +9,15 @@ import lmdb
 import numpy as np
 import pytest
 from store.faulty_disk import Platter, lay_out, runs_of, unsynced, watched
-from store.specimens import contents, leftovers, names, points_for
+from store.specimens import contents, leftovers, manifest_of, names, points_for, released_copy
 
 import bigLSH
 from bigLSH.store import disk
 
-POINTS = points_for("e2lsh", 900)
+POINTS = np.tile(points_for("e2lsh", 900), 4)  # 256 of these fill the smallest chunk
 OPTIONS = {"radius": 0.1, "n_tables": 2, "hashes_per_table": 4, "threads": 1, "chunk_rows": 256}
 WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup"]
+TO_FORMAT_1 = ["add to format 1", "upgrade by growth", "upgrade by compact"]
 FATES = [
     lambda name: False,
     lambda name: True,
@@ -75,18 +76,22 @@ class Case:
             "compact": index.compact,
         }[self.name]()
 
+    def is_done(self, folder, found):
+        return found == self.after
+
     def check(self, root, acknowledged=False, retry=True):
         """The index is whole, and the write can be made again if it did not happen."""
         folder = root / "new" / "index"
         found = contents(folder)
-        assert found == self.after or (found == self.before and not acknowledged)
+        done = self.is_done(folder, found)
+        assert done or (found == self.before and not acknowledged)
         if found:
             bigLSH.open(folder).verify()
-        if retry and found == self.after:
+        if retry and done:
             assert bigLSH.open(folder, "r+").delete("nobody") == 0
         elif retry:
             self.run(root)
-            assert contents(folder) == self.after
+            assert self.is_done(folder, contents(folder))
             bigLSH.open(folder).verify()
         assert not (retry and leftovers(folder))
         shutil.rmtree(root)
@@ -96,13 +101,31 @@ class Case:
         self.check(root, acknowledged, retry)
 
 
+class Format1Case(Case):
+    def __init__(self, name, home):
+        self.name, self.home, self._copies = name, home, itertools.count()
+        released_copy("format-1/e2lsh", home).rename(home / "old")
+        count = {"add to format 1": 140, "upgrade by growth": 230, "upgrade by compact": 0}[name]
+        self._points, self._ids = POINTS[:count, :8].astype(np.float16), names(0, count)
+        self.before = contents(home / "old")
+        self.after = self.before | dict(zip(self._ids, map(bytes, self._points), strict=True))
+
+    def run(self, root):
+        index = bigLSH.open(root / "new" / "index", "r+", threads=1)
+        index.add(self._points, self._ids) if self._ids else index.compact()
+
+    def is_done(self, folder, found):
+        version = 2 if "layout" in manifest_of(folder) else 1
+        return found == self.after and version == (2 if "upgrade" in self.name else 1)
+
+
 @pytest.fixture
 def case(request, tmp_path):
     with unsynced(), runs_of(200):
-        yield Case(request.param, tmp_path)
+        yield (Format1Case if request.param in TO_FORMAT_1 else Case)(request.param, tmp_path)
 
 
-@pytest.mark.parametrize("case", WRITES, indirect=True)
+@pytest.mark.parametrize("case", [*WRITES, *TO_FORMAT_1], indirect=True)
 def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
     root, trees, rng = case.start(), [], random.Random(0)
 
@@ -123,7 +146,7 @@ def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
         case.check_tree(tree, acknowledged=True)
 
 
-@pytest.mark.parametrize("case", WRITES, indirect=True)
+@pytest.mark.parametrize("case", [*WRITES, "upgrade by growth"], indirect=True)
 def test_a_failure_at_any_step_leaves_one_commit_whole(case):
     real_write = disk.write
     for failing in itertools.count():
@@ -156,7 +179,7 @@ def test_a_failure_at_any_step_leaves_one_commit_whole(case):
 
 
 @pytest.mark.parametrize("case", ["add"], indirect=True)
-@pytest.mark.parametrize("forgotten", ["c.1.0", "points-", "data.mdb", "manifest", "index"])
+@pytest.mark.parametrize("forgotten", ["c.1.0", "points-", "data.mdb", "sums", "manifest", "index"])
 def test_the_power_cut_notices_a_forgotten_sync(case, forgotten):
     root = case.start()
     with Platter(root) as platter:

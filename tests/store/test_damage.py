@@ -3,7 +3,7 @@
 import json
 import shutil
 import zlib
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -12,15 +12,20 @@ from store.specimens import (
     FAMILIES,
     contents,
     exit_code,
+    files_of,
+    flip,
+    flipped,
     manifest_of,
     names,
     parts_of,
     points_for,
+    released_copy,
     start_child,
 )
 
 import bigLSH
 from bigLSH.errors import Damaged
+from bigLSH.store import sums
 
 ROWS = 20_000
 SOURCES = ("points", "offsets", "ids", "id_offsets", "deleted")
@@ -58,38 +63,8 @@ def ask(folder, queries):
     return [hits.ids.tolist() for hits in found], [*map(list, index.get(names(4, 100)))]
 
 
-def files_of(folder):
-    """(role, file, how many of its bytes are in use)."""
-    yield "manifest", folder / "manifest.json", (folder / "manifest.json").stat().st_size
-    for role, part in parts_of(folder).items():
-        path = folder / part["name"]
-        if "chunk_rows" not in part:
-            yield role, path / "data.mdb" if path.is_dir() else path, part["size"]
-            continue
-        row_bytes = np.empty(part["row_shape"], part["dtype"]).nbytes
-        chunks = sorted(path.glob("c.*"), key=lambda chunk: int(chunk.name.split(".")[1]))
-        for number in sorted({0, len(chunks) - 1}):
-            used = min(part["chunk_rows"], part["rows"] - number * part["chunk_rows"])
-            yield role, chunks[number], used * row_bytes
-
-
 def first_file(folder, role):
     return next(path for own, path, _ in files_of(folder) if own == role)
-
-
-def flip(path, offset, mask=0x40):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        changed = file.read(1)[0] ^ mask
-        file.seek(offset)
-        file.write(bytes([changed]))
-
-
-@contextmanager
-def flipped(path, offset, mask):
-    flip(path, offset, mask)
-    yield
-    flip(path, offset, mask)
 
 
 def test_a_missing_empty_or_short_file_is_an_error_that_names_it(large):
@@ -127,6 +102,14 @@ def test_verify_finds_any_changed_byte_and_no_query_crashes(large):
     assert exit_code(start_child(sweep)) == 0
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """As a large index of format 1 is read: without checksums to keep damage from the kernels."""
+    at_once = sums.Guarded.at_once
+    monkeypatch.setattr(sums.Guarded, "by_blocks", lambda path, data, *_: at_once(path, data, None))
+
+
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("role", ["tables 0", "id_tables 0"])
 def test_broken_pages_never_crash_a_query(large, role, tmp_path):
     folder = shutil.copytree(large[0], tmp_path / "copy")
@@ -149,6 +132,7 @@ def test_broken_pages_never_crash_a_query(large, role, tmp_path):
     assert exit_code(start_child(sweep)) == 0
 
 
+@pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("role", ["offsets", "id_offsets"])
 def test_changed_offsets_never_crash_a_query(tmp_path, role):
     folder = tmp_path / "index"
@@ -210,19 +194,36 @@ def test_a_new_plan_is_not_made_from_damaged_points(tmp_path):
         bigLSH.open(tmp_path / "index", "r+").add(points, names(1000, 1700))
 
 
-def test_compact_leaves_one_row_where_an_upsert_missed_its_id(tmp_path):
-    folder, points = tmp_path / "index", points_for("e2lsh", 501)
-    bigLSH.build(points[:500], folder, ids=names(0, 500))
-    part, index = parts_of(folder)["id_tables 0"], bigLSH.open(folder, "r+")
-    path = first_file(folder, "id_tables 0")
-    header = path.read_bytes().index((500).to_bytes(2, "little") + bytes([40, 9]))
+@pytest.mark.parametrize("harm", [lambda path: flip(path, 3), lambda path: path.unlink()])
+def test_compact_mends_damaged_sums(tmp_path, harm):
+    make(tmp_path / "intact", "e2lsh", 2000)
+    held = contents(tmp_path / "intact")
+    roles = [role for role, _, _ in files_of(tmp_path / "intact") if role.endswith("sums")]
+    assert {"points sums", "ids sums", "codes sums", "tables 0 sums"} < set(roles)
+    for role in roles:
+        folder = shutil.copytree(tmp_path / "intact", tmp_path / role)
+        harm(first_file(folder, role))
+        index = bigLSH.open(folder, "r+")
+        with pytest.raises(Damaged, match=r"/sums is (changed|missing); `biglsh compact`"):
+            index.verify()
+        index.compact()
+        index.verify()
+        assert contents(folder) == held
+
+
+def test_compact_leaves_one_row_where_an_upsert_missed_its_id(tmp_path, monkeypatch):
+    """Only in a large index of format 1, which cannot check what it reads."""
+    monkeypatch.setattr(sums, "_LARGEST_CHECKED_WHOLE", 0)
+    folder = released_copy("format-1/e2lsh", tmp_path)
+    index, path = bigLSH.open(folder, "r+"), first_file(folder, "id_tables 0")
+    point, rows = index.get(["né 8"]), len(index)
+    header = path.read_bytes().index((360).to_bytes(2, "little") + bytes([40, 9]))
     flip(path, header - 7)  # the record's first key, to which all the others are added
-    assert part["stop"] == 500
-    index.upsert(points[500:], names(7, 8))
-    assert len(index) == 501
+    index.upsert(point, ["né 7"])
+    assert len(index) == rows + 1
     index.compact()
-    assert len(index) == 500
-    assert (index.get(names(7, 8)) == points[500]).all()
+    assert len(index) == rows
+    assert (index.get(["né 7"]) == point).all()
 
 
 def test_an_open_reader_follows_a_restored_backup(tmp_path):
@@ -232,14 +233,14 @@ def test_an_open_reader_follows_a_restored_backup(tmp_path):
     index.backup(tmp_path / "backup")
     path = first_file(folder, "tables 0")
     path.write_bytes(bytes(path.stat().st_size))
-    with pytest.raises(Damaged, match="broken page"):
+    with pytest.raises(Damaged, match=r"tables-.* fails its checksum"):
         index.within(points[9], 0)
     folder.rename(tmp_path / "damaged")
     (tmp_path / "backup").rename(folder)
     assert index.within(points[9], 0).ids.tolist() == names(9, 10)
 
 
-def reseal(folder, change, version=1):
+def reseal(folder, change, version=2):
     index = manifest_of(folder)
     change(index)
     body = json.dumps({"index": index}, separators=(",", ":"))
@@ -258,6 +259,9 @@ def reseal(folder, change, version=1):
         lambda index: index["columns"]["codes"].update(rows=5),
         lambda index: index["columns"]["points"].update(name="../points-000001.zarr"),
         lambda index: index.update(unknown=1),
+        lambda index: index.update(layout=None),
+        lambda index: index["layout"].update(block_bytes=512),
+        lambda index: index["columns"]["points"].pop("tail_sum"),
     ],
 )
 def test_a_manifest_that_contradicts_itself_is_refused(tmp_path, change):
@@ -281,6 +285,6 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(tmp_path):
         writer.compact,
         lambda: bigLSH.build(points, folder, overwrite=True),
     ):
-        with pytest.raises(bigLSH.Error, match=r"format version 7.*up to version 1; upgrade"):
+        with pytest.raises(bigLSH.Error, match=r"format version 7.*up to version 2; upgrade"):
             call()
     assert sorted(folder.rglob("*")) == before

@@ -1,6 +1,7 @@
 """One writer and many readers, in threads and processes, for a long time."""
 
 import gc
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -14,6 +15,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,7 @@ from store.specimens import (
     contents,
     exit_code,
     leftovers,
+    names,
     parts_of,
     passes_on_a_read_only_copy,
     points_for,
@@ -211,17 +214,21 @@ def test_a_moved_and_read_only_folder_opens(index):
     assert passes_on_a_read_only_copy(moved, only_read)
 
 
-def test_a_write_that_the_system_cuts_short_leaves_the_last_commit(index):
+def test_a_write_that_the_system_cuts_short_leaves_the_last_commit(tmp_path):
+    points = points_for("bitsampling", 9000)
+    bigLSH.build(points[:5000], tmp_path, chunk_rows=1, **FAMILIES["bitsampling"])
+    index = bigLSH.open(tmp_path, "r+")
+
     def with_small_files():
         held = contents(index.path)
         for limit in (0, 1000, 130_000):  # the last lets all through but LMDB's own writes
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
             with pytest.raises(StorageError, match="tables-" if limit > 1000 else "free some"):
-                index.add(np.tile(POINTS[5000:], (4, 1)))
+                index.add(points[5000:])
             assert contents(index.path) == held and not leftovers(index.path)
 
     assert exit_code(start_child(with_small_files)) == 0
-    assert len(index.add(POINTS[5000:])) == 1000
+    assert len(index.add(points[5000:])) == 4000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts the mappings in /proc")
@@ -258,8 +265,40 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
     assert exit_code(start_child(alone)) == 0
 
 
-def test_thousands_of_chunks_need_few_descriptors(tmp_path):
-    points, folder = np.random.default_rng(0).random((2100, 4096), np.float32), tmp_path / "index"
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the mappings in /proc")
+@pytest.mark.parametrize("family", ["learned", "e2lsh", "minhash"])
+def test_five_thousand_small_indexes_fit_the_usual_limits_of_a_process(tmp_path, family):
+    points, ids, copies = points_for(family, 3500), names(0, 3500), 40
+    with unsynced():
+        bigLSH.build(points[:2000], tmp_path / "index", ids=ids[:2000], **FAMILIES[family])
+        index = bigLSH.open(tmp_path / "index", "r+")
+        for start, stop in pairwise([2000, 2900, 3300, 3480, 3497, 3500]):
+            index.add(points[start:stop], ids[start:stop])
+        index.delete(ids[:50])
+    assert {"tables 3", "id_tables 5"} < parts_of(index.path).keys()
+
+    def opened():
+        index = bigLSH.open(tmp_path / "index")
+        found = index.within(points[99], 0, exclude=ids[-1:])
+        assert found.ids.tolist() == ids[99:100] and found.promise != "exact"
+        return index
+
+    def held():
+        return len(Path("/proc/self/maps").read_text().splitlines()), psutil.Process().num_fds()
+
+    def alone():
+        before, indexes = held(), [opened() for _ in range(copies)]
+        maps, descriptors = np.subtract(held(), before) / len(indexes)
+        assert 0 < 5000 * maps <= 65_530 - 5000 and descriptors == 0  # leaving some for libraries
+
+    opened()
+    assert exit_code(start_child(alone)) == 0
+
+
+def test_thousands_of_chunks_need_few_descriptors(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "_PAGE", mmap.PAGESIZE)  # a row a chunk, and yet little to write
+    points = np.random.default_rng(0).random((2100, mmap.PAGESIZE // 4), np.float32)
+    folder = tmp_path / "index"
 
     def with_few_descriptors():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
@@ -283,13 +322,13 @@ def test_chunks_stay_few_enough_to_map_at_any_size(row_bytes, asked):
         column = replace(column, rows=rows)
         if columns.is_outgrown(column, asked):
             column = replace(column, chunk_rows=columns.chunk_rows_for(row_bytes, 4 * rows, asked))
-        assert column.chunks <= 17_000 and column.chunk_bytes % 16384 == 0
+        assert column.chunks <= 17_000 and column.chunk_bytes % 65536 == 0
 
 
 def test_a_query_out_of_time_gives_the_best_so_far(tmp_path):
     points = np.random.default_rng(0).random((12_000, 256), np.float32)
     with unsynced():
-        index = bigLSH.build(points, tmp_path / "index", guarantee=True, n_tables=2)
+        index = bigLSH.build(points, tmp_path / "index", family="e2lsh", n_tables=2)
     for recall in (0.99, 1):
         hits = index.search(points[0] + 0.3, 5, recall=recall, timeout=0)
         assert (hits.promise, hits.recall, len(set(hits.ids))) == ("gave_up", 0, 5)
@@ -309,7 +348,7 @@ def test_writes_install_no_signal_handlers(index):
 
 def test_a_short_torture_run(tmp_path):
     tool = Path(__file__).parents[2] / "tools" / "torture.py"
-    command = [sys.executable, tool, tmp_path, "--kills", "8", "--rows", "3000", "--guarantee"]
+    command = [sys.executable, tool, tmp_path, "--kills", "8", "--rows", "3000", "--family=e2lsh"]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert run.stdout.startswith("8 kills")

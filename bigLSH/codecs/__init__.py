@@ -1,0 +1,1 @@
+"""Record layouts, one a file: each has its name, sizes, encoder and scanner."""

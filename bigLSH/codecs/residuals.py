@@ -1,0 +1,141 @@
+"""What the codecs share that store, in a bucket, each row's residual from the bucket's centre."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from bigLSH.codecs.base import Codec, Records, SortedBlocks
+from bigLSH.kernels.keys import LAST_ROW, keys_in
+from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.lanes import (
+    LANES,
+    floor,
+    larger,
+    load,
+    load_int8,
+    multiply_add,
+    smaller,
+    splat,
+    store,
+    total,
+)
+from bigLSH.kernels.simd.machine import address_of, prefetch
+from bigLSH.kernels.simd.structs import Struct
+from bigLSH.kernels.stages import Rule
+
+NORMAL_STEP = 0.335  # the spacing of 16 levels that best fits a standard normal
+_LEAD_BYTES = 4096  # a scan waits for memory, not for arithmetic
+
+
+class CodeFilter(Rule):
+    deviations: float = 0.0  # how far past the reach an estimate may lie, and still be followed up
+    fine_deviations: float = 0.0
+    proves: bool = False  # whether those are the deviations of the proof, not of a usual error
+
+
+class Centres(Struct):
+    """Each is its group's origin plus its offsets: `steps` times int8, or float32 if none."""
+
+    origins: np.ndarray
+    group_of_panel: np.ndarray
+    offsets: np.ndarray  # a row of bytes for each bucket
+    steps: np.ndarray
+
+    @step
+    def residual(self, vector: int, bucket: int, out: np.ndarray) -> None:
+        origin = address_of(self.origins[self.group_of_panel[bucket // LANES]])
+        offsets, rounded = address_of(self.offsets[bucket]), len(self.steps) > 0
+        size = splat(self.steps[bucket] if rounded else 1.0)
+        for i in range(0, len(out), LANES):
+            relative = load(vector + 4 * i) - load(origin + 4 * i)
+            offset = load_int8(offsets + i) if rounded else load(offsets + 4 * i)
+            store(address_of(out) + 4 * i, relative - size * offset)
+
+
+@step
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    sums = splat(0.0)
+    for i in range(0, len(left), LANES):
+        sums = multiply_add(load(address_of(left[i:])), load(address_of(right[i:])), sums)
+    return np.float64(total(sums))
+
+
+@step
+def quantise(residual: np.ndarray, squares: float, levels: np.ndarray) -> None:
+    """Write the nearest of the 16 levels -7.5 to 7.5, in steps that suit a normal distribution."""
+    inverse = splat(1 / max(NORMAL_STEP * (squares / len(residual)) ** 0.5, 1e-30))
+    for i in range(0, len(residual), LANES):
+        level = floor(
+            smaller(splat(7), larger(splat(-8), load(address_of(residual[i:])) * inverse))
+        )
+        store(address_of(levels[i:]), level + splat(0.5))
+
+
+class Prefetcher(Struct):
+    """Keeps a few kilobytes ahead of a scan, from the end of one record into the next."""
+
+    own: int = 0
+    own_bytes: int = 0
+    upcoming: int = 0
+    upcoming_bytes: int = 0
+    done: int = 0
+
+    def start(self, own: int, own_bytes: int, upcoming: int, upcoming_bytes: int) -> None:
+        self.done = max(0, self.done - self.own_bytes) if own == self.upcoming else 0
+        self.own, self.own_bytes = own, own_bytes
+        self.upcoming, self.upcoming_bytes = upcoming, 0 if upcoming == own else upcoming_bytes
+
+    def reach(self, position: int) -> None:
+        done, own_bytes = self.done, self.own_bytes
+        stop = min(position + _LEAD_BYTES, own_bytes + self.upcoming_bytes)
+        while done < stop:
+            prefetch(self.own + done if done < own_bytes else self.upcoming + done - own_bytes)
+            done += 64
+        self.done = done
+
+
+@inline
+def least_reach(estimate: float, half_margin: float) -> float:
+    """The least R for which an estimated squared distance is within R^2 + 2 R `half_margin`."""
+    return (max(0.0, estimate) + half_margin * half_margin) ** 0.5 - half_margin
+
+
+class ResidualCodec(Codec):
+    """A record holds rows of one bucket."""
+
+    record_rows: int
+
+    def __init__(self, dim: int, buckets: int, centres: Centres | None) -> None:
+        """Without `centres`, it can only tell its sizes."""
+        self.dim, self.buckets, self._centres = dim, buckets, centres
+
+    @property
+    def centres(self) -> Centres:
+        assert self._centres is not None
+        return self._centres
+
+    @abstractmethod
+    def record(self, postings: np.ndarray, payloads: np.ndarray) -> bytes | memoryview: ...
+
+    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+        """A bucket's last record is filed under its highest possible posting."""
+        postings, payloads = np.zeros(0, np.int64), np.zeros((0, self.payload_words), np.uint32)
+        for more_postings, more_payloads in blocks:
+            postings = np.concatenate([postings, more_postings])
+            payloads = np.concatenate([payloads, more_payloads])
+            start = 0
+            for end in (*(np.flatnonzero(np.diff(keys_in(postings))) + 1).tolist(), len(postings)):
+                while end - start > self.record_rows:
+                    part = slice(start, start := start + self.record_rows)
+                    yield int(postings[start - 1]), self.record(postings[part], payloads[part])
+                if end < len(postings):
+                    part = slice(start, start := end)
+                    last = int(postings[end - 1]) | LAST_ROW
+                    yield last, self.record(postings[part], payloads[part])
+            postings, payloads = postings[start:], payloads[start:]
+        if len(postings):
+            yield int(postings[-1]) | LAST_ROW, self.record(postings, payloads)
+
+    def table_bytes(self, postings: int) -> int:
+        posting = 4 * self.payload_words
+        return postings * posting + self.buckets * (LANES // 2 * posting + 2048)

@@ -1,0 +1,424 @@
+"""A bucket's rows as 1-bit codes, with three more bits for the few rows that pass those.
+
+This is RaBitQ (Gao and Long, 2024; with more bits, Gao et al., 2025). A row's residual x from the
+centre c is decoded as y, with the error e = y - x. With the constant K = 2 x.y - |x|^2,
+
+    |q - c|^2 - 2 (q - c).y + K = |q - c - x|^2 - 2 (q - c - x).e,
+
+and after a random rotation the last term has the deviation 2 |q - c - x| |e| / sqrt(dim). So the
+margin shrinks with the distance, and a row always passes for itself. Unless buckets are tiny beside
+the data, 2 c.y is stored as part of K, and one rounding of q then serves every bucket.
+docs/format.md has the bytes, and docs/guarantees.md the proof that uses each row's `bound`.
+"""
+
+import math
+
+import numpy as np
+
+from bigLSH.codecs.residuals import Centres, CodeFilter, ResidualCodec, dot, least_reach, quantise
+from bigLSH.kernels.btree import FOUND
+from bigLSH.kernels.heap import entry
+from bigLSH.kernels.keys import as_postings, key_in, keys_in, row_in
+from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.simd.code_dot import plane_of, planes_dot
+from bigLSH.kernels.simd.compiler import inline, kernel, step
+from bigLSH.kernels.simd.fast_scan import ROUNDED, prepare, table_sums
+from bigLSH.kernels.simd.lanes import (
+    LANES,
+    aligned,
+    at_most,
+    larger,
+    load,
+    load_bfloats,
+    load_uint8,
+    multiply_add,
+    root,
+    smaller,
+    splat,
+    store,
+    store_int8,
+)
+from bigLSH.kernels.simd.machine import (
+    address_of,
+    bits_of_float,
+    float_of_bits,
+    load8,
+    load32,
+    load64,
+    pointer,
+    prefetch,
+    trailing_zeros,
+)
+from bigLSH.kernels.stages import MOST_IN_RECORD, Scanner
+
+BOUND_DEVIATIONS = 2.45  # those that a stored bound stands for
+_BOUND_STEP = 1 / 127  # of |y|; no error is longer than 2 |y|
+_SIGN_ERROR = 0.6  # |e| / |y| for normally distributed residuals
+_LONGEST_LEVELS = 3.5  # the most that the root mean square of a fine code's levels can be
+_HEADER = 48  # after LMDB's 16 bytes, this puts the lines of a large record on cache lines
+_TIERS = 8  # the header has the radius at each eighth of the rows at home, which are farthest first
+_RECORD_BYTES = 512 << 10
+# The words of a payload. RADIUS is |x| in a row's home bucket, and -1 in its second.
+RADIUS, _BOUND, _FIGURES, _FINE_CONSTANT, _FINE_FIGURES, _SIGNS = range(6)
+_ENTRY_HEADER = 12
+_QUERY_DEVIATIONS = 5.0  # the usual margin for rounding the query
+_FLOAT_ROUNDING, _RADIUS_ROUNDING = 4e-6, 1 + 1e-5
+# A scan waits for memory, and for the translation of addresses, not for arithmetic.
+_LEAD_BYTES, _PAGES_AHEAD, _HEADERS_AHEAD = 3072, 3, 10
+
+
+@inline
+def _blocks_at(at_home: int) -> int:
+    """After the header and a byte of bound for each row at home."""
+    return _HEADER + (at_home + 63 & -64)
+
+
+@inline
+def _entries_at(count: int, at_home: int, dim: int) -> int:
+    return _HEADER + (at_home + 63 & -64) + (count + LANES - 1 >> 4) * (64 + 2 * dim)
+
+
+@inline
+def _rows_to_read(probe: np.record, proves: bool) -> int:
+    """A proof needs each row only once, and none that is too near its centre to be in reach."""
+    if not proves:
+        return load32(probe.address)
+    radii, tiers = pointer(probe.address + 8, np.float32), 0
+    for tier in range(_TIERS):
+        tiers += radii[tier] >= probe.least_radius
+    return tiers * load32(probe.address + 4) // _TIERS
+
+
+@inline
+def _bfloat(value: float, upward: bool) -> int:
+    """The high half of a float32, rounded in the direction given."""
+    bits = int(np.int64(bits_of_float(np.float32(value)))) & 0xFFFFFFFF
+    return bits + (0xFFFF if upward == (value > 0) else 0) >> 16 & 0xFFFF if value else 0
+
+
+@inline
+def _high(word: int) -> float:
+    return np.float64(float_of_bits(np.int32(word >> 16 << 16)))
+
+
+@step
+def _fit(
+    residual: np.ndarray, squares: float, levels: np.ndarray, centre: np.ndarray
+) -> tuple[float, float, float]:
+    """The scale that leaves the error orthogonal to the residual, with its K and |e|."""
+    along, own = dot(levels, residual), dot(levels, levels)
+    scale = _high(_bfloat(squares / along if along > 0 else 0.0, True) << 16)
+    decoded, constant = scale * scale * own, 2 * scale * along - squares
+    shared = 2 * scale * dot(centre, levels)
+    rounding = _FLOAT_ROUNDING * (decoded + 2 * math.sqrt(decoded * dot(centre, centre)))
+    return scale, constant + shared - rounding, math.sqrt(max(0.0, decoded - constant))
+
+
+@step
+def _bound(residual: np.ndarray, signs: np.ndarray, scale: float, block: int) -> float:
+    """v.e is within |v| times this for any one v, but for the chance of BOUND_DEVIATIONS."""
+    widest = bias = 0.0
+    for first in range(0, len(residual), block):
+        own = residual[first : first + block]
+        squares, along = dot(own, own), dot(own, signs[first : first + block])
+        if squares > 1e-30:
+            widest = max(widest, block - along * along / squares)
+            bias += (scale * along - squares) ** 2 / squares
+        else:
+            bias += block * scale * scale
+    return BOUND_DEVIATIONS * scale * math.sqrt(widest / (block - 1)) + math.sqrt(bias)
+
+
+@kernel
+def _encode(
+    residuals: np.ndarray,
+    centres: np.ndarray,
+    block: int,
+    scratch: np.ndarray,
+    codes: np.ndarray,
+    payloads: np.ndarray,
+) -> None:
+    levels, signs, dim = scratch[0], scratch[1], len(codes)
+    for row in range(len(residuals)):
+        residual, centre, payload = residuals[row], centres[row], payloads[row]
+        squares, figures = dot(residual, residual), pointer(address_of(payload), np.float32)
+        quantise(residual, squares, levels)
+        for i in range(0, dim, LANES):
+            own = load(address_of(levels[i:]))
+            store(address_of(signs[i:]), larger(splat(-1), smaller(splat(1), own + own)))
+            store_int8(address_of(codes[i:]), own + splat(7.5))
+        scale, constant, error = _fit(residual, squares, signs, centre)
+        payload[_FIGURES] = _bfloat(constant, False) << 16 | _bfloat(scale, False)
+        figures[RADIUS], payload[_BOUND] = -1.0, 0
+        if block:
+            bound = min(error, _bound(residual, signs, scale, block))
+            share = bound / max(scale * math.sqrt(dim), 1e-300)
+            figures[RADIUS], payload[_BOUND] = (
+                math.sqrt(squares) * _RADIUS_ROUNDING,
+                min(255.0, 1 + share / _BOUND_STEP),
+            )
+        scale, figures[_FINE_CONSTANT], error = _fit(residual, squares, levels, centre)
+        payload[_FINE_FIGURES] = _bfloat(error, True) << 16 | _bfloat(scale, False)
+        for turn in range(dim >> 6):
+            own_codes = address_of(codes) + 64 * turn
+            for line in range(2):
+                word = 0
+                for part in range(8):  # a bit of the low or the high nibbles
+                    four = load32(own_codes + 16 * (part & 3) + 8 * line + (part & 4))
+                    word |= (four >> 3 & 0x01010101) << part
+                payload[_SIGNS + 2 * turn + line] = word
+            for bit in range(3):
+                word, at = plane_of(own_codes, bit), _SIGNS + (dim >> 5) + 6 * turn + 2 * bit
+                payload[at], payload[at + 1] = word & 0xFFFFFFFF, word >> 32 & 0xFFFFFFFF
+
+
+@kernel
+def _pack(
+    postings: np.ndarray, payloads: np.ndarray, order: np.ndarray, dim: int, record: np.ndarray
+) -> int:
+    """Lay a record out, and return its size."""
+    count, lines, at_home, start = len(postings), dim >> 5, 0, address_of(record)
+    for i in range(count):
+        at_home += payloads[i, RADIUS] >> 31 == 0
+    entries = _entries_at(count, at_home, dim)
+    record[:entries] = 0
+    pointer(start, np.uint32)[0], pointer(start, np.uint32)[1] = count, at_home
+    for tier in range(_TIERS):
+        pointer(start, np.uint32)[2 + tier] = payloads[order[tier * at_home // _TIERS], RADIUS]
+    for place in range(count):
+        i, payload = order[place], payloads[order[place]]
+        if place < at_home:
+            record[_HEADER + place] = payload[_BOUND]
+        block = _blocks_at(at_home) + (place >> 4) * (64 + 2 * dim)
+        pointer(start + block, np.uint32)[place & 15] = payload[_FIGURES]
+        for byte in range(4 * lines):
+            record[block + 64 + LANES * byte + (place & 15)] = load8(
+                address_of(payload[_SIGNS:]) + byte
+            )
+        own = pointer(start + entries + place * (_ENTRY_HEADER + 12 * lines), np.uint32)
+        own[0], own[1], own[2] = (
+            row_in(postings[i]),
+            payload[_FINE_CONSTANT],
+            payload[_FINE_FIGURES],
+        )
+        for word in range(3 * lines):
+            own[3 + word] = payload[_SIGNS + lines + word]
+    return entries + count * (_ENTRY_HEADER + 12 * lines)
+
+
+class SignScanner(Scanner[CodeFilter]):
+    centres: Centres  # none if they are part of each K
+    residual: np.ndarray
+    figures: np.ndarray  # these three are for each slot
+    rounded: np.ndarray
+    tables: np.ndarray
+    sums: np.ndarray  # of each row of the record
+    masks: np.ndarray  # a bit for each row that passed
+    found: np.ndarray  # of the rows that passed: estimates, half margins and slacks
+    entry_bytes: int
+    # The record at hand.
+    slot: int = 0
+    entries: int = 0
+    to_centre: float = 0.0
+    centre_slack: float = 0.0
+    slack: float = 0.0  # for rounding the query, as a share of |y|
+    margin: float = 0.0  # for the fine code, as a share of |e|
+    proves: bool = False
+    # Prefetching has come to this probe of those at hand, and this address of its `ahead_end`.
+    ahead: int = 0
+    ahead_at: int = 0
+    ahead_end: int = 0
+    lead: int = 0
+
+    def begin(self, slot: int, query: int) -> None:
+        if len(self.centres.offsets) == 0:
+            prepare(
+                query, len(self.residual), self.figures[slot], self.rounded[slot], self.tables[slot]
+            )
+
+    def _prefetch(self, probes: np.ndarray, used: int) -> None:
+        """Keep a few kilobytes ahead of the scan, from one record into the next."""
+        lead, at, end = self.lead - used, self.ahead_at, self.ahead_end
+        while lead < _LEAD_BYTES:
+            if at >= end:
+                at, end = self._next_span(probes)
+                if at >= end:
+                    break
+            prefetch(at)
+            prefetch(at + 64)
+            at, lead = at + 128, lead + min(128, end - at)
+        self.lead, self.ahead_at, self.ahead_end = lead, at, end
+
+    def _span(self, probe: np.record) -> tuple[int, int]:
+        if probe.state != FOUND or probe.size <= _HEADER:
+            return 0, 0
+        at_home, rows = load32(probe.address + 4), _rows_to_read(probe, self.proves)
+        size = min(_entries_at(rows, at_home, len(self.residual)), probe.size)
+        return probe.address + (
+            _HEADER if self.proves else _blocks_at(at_home)
+        ), probe.address + size
+
+    @step
+    def _next_span(self, probes: np.ndarray) -> tuple[int, int]:
+        at = end = 0
+        while at >= end and self.ahead + 1 < len(probes):
+            self.ahead += 1
+            prefetch(probes[min(self.ahead + _HEADERS_AHEAD, len(probes) - 1)].address)
+            last = min(self.ahead + _PAGES_AHEAD + 1, len(probes))
+            for later in range(self.ahead + _PAGES_AHEAD if self.ahead else 0, last):
+                at, end = self._span(probes[later])
+                for page in range((at | 4095) + 1, end, 4096):
+                    prefetch(page)
+            at, end = self._span(probes[self.ahead])
+        return at, end
+
+    @step
+    def scan(
+        self,
+        query: int,
+        probes: np.ndarray,
+        place: int,
+        reach: float,
+        rule: CodeFilter,
+        passed: np.ndarray,
+    ) -> tuple[int, int]:
+        probe, dim, proves = probes[place], len(self.residual), rule.proves
+        if key_in(probe.filed_under) != probe.first_key:
+            return 0, 0
+        count, at_home, block_bytes = load32(probe.address), load32(probe.address + 4), 64 + 2 * dim
+        self.entries = probe.address + _entries_at(count, at_home, dim)
+        whole = self.entries + count * self.entry_bytes == probe.address + probe.size
+        if not (whole and at_home <= count <= MOST_IN_RECORD):
+            return -1, 0
+        self.slot, self.proves = probe.slot, proves
+        if place == 0 or self.ahead < place:
+            self.ahead, self.ahead_at, self.ahead_end, self.lead = place - 1, 0, 0, 0
+        self._prefetch(probes, _blocks_at(at_home) - _HEADER if proves else 0)
+
+        figures, tables = self.figures[probe.slot], self.tables[probe.slot]
+        self.to_centre, self.centre_slack = probe.to_centre, probe.to_centre_error
+        if len(self.centres.offsets):
+            self.centres.residual(query, probe.first_key, self.residual)
+            prepare(address_of(self.residual), dim, figures, self.rounded[probe.slot], tables)
+            self.to_centre, self.centre_slack = figures.squares, 0.0
+        self.to_centre *= 1 - _FLOAT_ROUNDING
+        # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
+        spread, reach = 1 / math.sqrt(dim), min(reach, 1e18)
+        self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * spread)
+        self.margin = 1.0 if proves else rule.fine_deviations * spread
+        half = _SIGN_ERROR * rule.deviations
+        if proves:
+            half = max(1.0, rule.deviations / BOUND_DEVIATIONS) * _BOUND_STEP / spread
+        # The estimate is to_centre + K + scale * (slope * sum + offset).
+        slope, offset = (
+            -4 * figures.size,
+            2 * figures.size * (2 * figures.negatives + figures.levels),
+        )
+        slack = self.slack / spread
+        eased = splat(offset - (slack if proves else max(slack, 2 * half * reach)))
+        limit = splat(reach * reach - self.to_centre + self.centre_slack)
+
+        read, first = _rows_to_read(probe, proves), probe.address + _blocks_at(at_home)
+        blocks, masks, sums = read + LANES - 1 >> 4, self.masks, address_of(self.sums)
+        for block in range(blocks):
+            at = first + block * block_bytes
+            self._prefetch(probes, block_bytes)
+            own = table_sums(at + 64, address_of(tables), dim)
+            store(sums + 64 * block, own)
+            own = multiply_add(own, splat(slope), eased)
+            if proves:
+                bounds = load_uint8(probe.address + _HEADER + LANES * block)
+                own = multiply_add(bounds, splat(-2 * half * reach), own)
+            masks[block] = at_most(
+                multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit
+            )
+
+        kept, estimates, halves = 0, self.found[0], self.found[1]
+        for start in range(0, read, 64):
+            passing = load64(address_of(masks) + (start >> 3))
+            passing &= -1 if read - start >= 64 else (1 << read - start) - 1
+            while passing:
+                row = start + trailing_zeros(passing)
+                passing &= passing - 1
+                word = load32(first + (row >> 4) * block_bytes + 4 * (row & 15))
+                scale, passed[kept] = _high(word << 16), row
+                estimate = self.to_centre + _high(word) + scale * (slope * self.sums[row] + offset)
+                estimates[kept], self.found[2, kept] = estimate - self.centre_slack, scale * slack
+                halves[kept] = (
+                    scale * half * (load8(probe.address + _HEADER + row) if proves else 1)
+                )
+                kept += 1
+                if kept <= 8:
+                    self.prefetch(row)
+        for i in range(0, kept, LANES):
+            own, halved = load(address_of(estimates[i:])), load(address_of(halves[i:]))
+            lowered = larger(own - load(address_of(self.found[2, i:])), splat(0))
+            own = lowered if proves else larger(own, splat(0))
+            least = smaller(root(multiply_add(halved, halved, own)) - halved, root(lowered))
+            store(address_of(estimates[i:]), least)
+        for i in range(kept):
+            passed[i] = entry(estimates[i], passed[i])
+        return read, kept
+
+    def prefetch(self, place: int) -> None:
+        at = self.entries + place * self.entry_bytes
+        for line in range(at & -64, at + self.entry_bytes, 64):
+            prefetch(line)
+
+    def row_at(self, place: int) -> int:
+        return load32(self.entries + place * self.entry_bytes)
+
+    def refine(self, place: int, coarse: float) -> tuple[float, float]:
+        at, figures = self.entries + place * self.entry_bytes, self.figures[self.slot]
+        constant, word, dim = pointer(at, np.float32)[1], load32(at + 8), len(self.residual)
+        error, scale = _high(word), _high(word << 16)
+        low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
+        codes = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
+        estimate = self.to_centre + constant - 2 * figures.size * scale * codes
+        slack, half = self.slack * scale * _LONGEST_LEVELS * math.sqrt(dim), self.margin * error
+        lowered = estimate - self.centre_slack
+        if self.proves:
+            return least_reach(lowered - slack, half), math.inf
+        least = min(least_reach(lowered, half), least_reach(lowered - slack, 0.0))
+        return least, least_reach(estimate, -error / math.sqrt(dim))
+
+
+class SignBlocks(ResidualCodec):
+    name = "sign-blocks"
+
+    def __init__(self, dim: int, buckets: int, centres: Centres | None) -> None:
+        super().__init__(dim, buckets, centres)
+        self.payload_words, self._entry_bytes = _SIGNS + dim // 8, _ENTRY_HEADER + 3 * dim // 8
+        most = min(MOST_IN_RECORD, _RECORD_BYTES // (4 * self.payload_words))
+        self.record_rows = max(LANES, most & -LANES)
+
+    def encode(self, residuals: np.ndarray, vectors: np.ndarray, block: int) -> np.ndarray:
+        """The payloads of rotated rows. For rows at home, give the size of the rotation's blocks."""
+        payloads = np.empty((len(residuals), self.payload_words), np.uint32)
+        centres = residuals[:, :0] if len(self.centres.offsets) else vectors - residuals
+        scratch = np.empty((2, self.dim), np.float32), np.empty(self.dim, np.uint8)
+        _encode(residuals, np.ascontiguousarray(centres), block, *scratch, payloads)
+        return payloads
+
+    def record(self, postings: np.ndarray, payloads: np.ndarray) -> memoryview:
+        record = np.empty((len(postings) + LANES) * 4 * self.payload_words + 2 * _HEADER, np.uint8)
+        order = np.argsort(-payloads[:, RADIUS].view(np.float32), kind="stable")
+        return record[: _pack(postings, payloads, order, self.dim, record)].data
+
+    def postings(self, filed_under: int, record: np.ndarray) -> np.ndarray:
+        entries = record[len(record) - int(record[:4].view(np.uint32)[0]) * self._entry_bytes :]
+        rows = entries.view(np.uint32)[:: self._entry_bytes // 4]
+        return as_postings(keys_in(filed_under), rows.astype(np.int64))
+
+    def scanner(self, codes: Rows, slots: int) -> Scanner:
+        return SignScanner(
+            self.centres,
+            np.zeros(self.dim, np.float32),
+            np.zeros(slots, ROUNDED),
+            aligned((slots, self.dim), np.int8),
+            aligned((slots, 4 * self.dim), np.uint8),
+            aligned((MOST_IN_RECORD,), np.float32),
+            np.zeros(MOST_IN_RECORD // LANES + 4, np.uint16),
+            aligned((3, MOST_IN_RECORD), np.float32),
+            self._entry_bytes,
+        )

@@ -1,0 +1,30 @@
+"""What each step takes, in nanoseconds on one core. Choices and estimates go by these."""
+
+# An exact distance, for each value of a row: a number, a byte of bits or a member of a set.
+VALUE = {"euclidean": 0.08, "cosine": 0.11, "dot": 0.08, "manhattan": 0.08}
+VALUE |= {"hamming": 0.05, "jaccard": 3.0}
+SCANNED_ROW, FETCHED_ROW = 1.5, 50.0  # beyond their values
+FETCHED_OVER_SCANNED = 1.5
+SCAN_SETUP = 30_000.0
+ANOTHER_THREAD = 1e6  # the least work that pays for one
+LONGEST_CALL = 3e8  # that a kernel should hold up an interrupt
+
+PROBE, POSTING = 450.0, 10.0  # of packed records
+ROW_CODE, ROW_CODE_BYTE = 6.5, 0.12  # in place of POSTING, where rows have codes
+BUCKET, SWEPT_BUCKET = 400.0, 60.0  # of residual codes: met in order of distance, or of key
+CODE_BYTE = 0.15
+PROOF_OVER_SCAN = 2.0  # its wide margins pass many rows on to be refined and fetched
+CERTAINTY = 15_000.0  # what a query spends, at most, to read all that it cannot rule out
+
+# Writing. A projection is one multiplication of a row's value by a direction's.
+WRITTEN_BYTE = 2.0
+HASH, PROJECTION, SORTED_POSTING = 2.0, 0.02, 33.0
+ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
+
+
+def scanned_row(metric: str, values: float) -> float:
+    return SCANNED_ROW + values * VALUE[metric]
+
+
+def fetched_row(scanned: float) -> float:
+    return FETCHED_ROW + FETCHED_OVER_SCANNED * scanned

@@ -1,0 +1,1 @@
+"""An index's rows, whatever hashes them: points, ids and deletions, for reader and writer alike."""

@@ -1,0 +1,50 @@
+"""How the learned family spends the miss, 1 - recall. No other file holds a margin."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+# Held-out rows are tried end to end, codes and all. Real queries are rarely quite as easy.
+_USUAL_SHARE = 0.72
+# Hard trials may share their neighbours, and so one unlucky code would count many times. They are
+# tried with margins that lose next to nothing, and leave a share for the margins really used.
+_HARD_SHARE, _WIDE_MARGINS = 0.9, 0.998
+# The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
+# inside it, and a query that loses one looks further. A radius has neither to help it.
+_EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1
+
+
+def recall_tried(miss: float, is_usual: bool) -> float:
+    return 1 - miss if is_usual else _WIDE_MARGINS
+
+
+def reached(missed: np.ndarray, is_usual: bool, parts: list[np.ndarray]) -> float:
+    """The least miss that may be promised, where each trial of a set missed this share.
+
+    A hard set must be within it by a standard error. A part of a set must not be beyond it by one.
+    """
+    whole = (
+        missed.mean() / _USUAL_SHARE if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARE
+    )
+    return float(max([whole, *(missed[part].mean() - _error(missed[part]) for part in parts)]))
+
+
+def _error(missed: np.ndarray) -> float:
+    return missed.std() / math.sqrt(len(missed))
+
+
+def least_threshold(miss: float, dim: int) -> float:
+    """A sixth or so of what real data needs, for trials that were too easy to ask for any."""
+    return max(0.0, NormalDist().inv_cdf(1 - miss)) / 2 / math.sqrt(dim)
+
+
+def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:
+    """For the 1-bit code, and for the fine one, whose errors are so small that margins are cheap."""
+    edge = _EDGE_SHARES[by_radius] * miss
+    return NormalDist().inv_cdf(1 - edge), NormalDist().inv_cdf(1 - _FINE_SHARE * edge)
+
+
+def proof_deviations(miss: float) -> float:
+    """The proof has one way to lose a neighbour: a sub-Gaussian error beyond this many."""
+    return math.sqrt(-2 * math.log(miss))

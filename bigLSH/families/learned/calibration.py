@@ -1,0 +1,150 @@
+"""Fitting the stop rule's one threshold, by running trial queries whose neighbours are known."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.base import Answering
+from bigLSH.families.learned import budget, trials
+from bigLSH.families.learned.trials import Trials
+from bigLSH.kernels.probers.learned import gaps_and_units
+from bigLSH.kernels.probers.stop_rule import (
+    FIGURES,
+    HARD,
+    LEAST_GAP,
+    THRESHOLD,
+    UNREACHED,
+    USUAL_GAP,
+    WIDEST,
+)
+from bigLSH.kernels.request import NEAREST, Request, Selection
+from bigLSH.kernels.rows import as_rows
+from bigLSH.metrics import Arrays
+
+if TYPE_CHECKING:
+    from bigLSH.families.learned.family import Learned
+
+_MISSES = np.array([0.7, 0.4, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005])
+_SETTLED = 0.0025  # a query that misses no more than this is not tried again
+_PARTS, _LEAST_IN_PART = 4, 40
+_STEP, _HIGHEST_THRESHOLD = 1.4, 32.0
+_NO_BOUND = 1e30
+
+
+def rule_rows(arrays: Arrays, miss: float, by_radius: bool) -> np.ndarray:
+    """The stop rule's figures for each rank, or none if so small a miss was not measured."""
+    misses, thresholds = arrays["misses"], arrays["thresholds"][:, int(by_radius)]
+    place = float(np.interp(-math.log(miss), -np.log(misses), range(len(misses))))
+    below, above = thresholds[..., math.floor(place)], thresholds[..., math.ceil(place)]
+    rows = arrays["trials"].copy()
+    rows[:, THRESHOLD::HARD] = np.where(
+        above < UNREACHED, below + place % 1 * (above - below), above
+    )
+    return rows if miss >= misses[-1] * (1 - 1e-9) else rows[:0]
+
+
+class Calibration:
+    def __init__(self, family: "Learned", data: Dataset, answer: Answering, threads: int) -> None:
+        self._family, self._data, self._answer, self._threads = family, data, answer, threads
+        rng = np.random.default_rng([family.settings.seed, 3])
+        self._sets, stand_ins = trials.draw(data, family.metric, rng)
+        self._selection = Selection(data.deleted, stand_ins)  # which must not be found
+
+    def arrays(self) -> Arrays:
+        ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
+        found = [self._kth_distances(own, ranks) for own in self._sets]
+        fits = [self._fit([own[place] for own in found], k) for place, k in enumerate(ranks)]
+        rows, thresholds = map(np.array, zip(*fits, strict=True))
+        return {"trials": rows, "thresholds": thresholds, "misses": _MISSES}
+
+    def _request(self, k: int, recall: float) -> Request:
+        return Request(NEAREST, self._selection, recall, k=k, threads=self._threads)
+
+    def _kth_distances(self, own: Trials, ranks: list[int]) -> list[np.ndarray]:
+        """By the proof, which in practice misses next to nothing. One search serves all ranks."""
+        found: list[np.ndarray] = []
+        for place, rank in reversed(list(enumerate(ranks))):
+            queries = own.queries[sum(map(len, found)) : own.counts[place]]
+            proof = self._family.proved(0.95, self._data.manifest.rows)
+            hits = self._answer(queries, self._request(rank, 0.95), [proof])
+            found.append(hits.distances.reshape(len(queries), rank))
+        return [np.concatenate([d[:, k - 1] for d in found if d.shape[1] >= k]) for k in ranks]
+
+    def _fit(self, distances: list[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rule's figures at one rank, and thresholds by (k or radius, usual or hard, miss)."""
+        row, prober, seen = np.zeros(FIGURES), self._family.prober(1), []
+        for own, kth in zip(self._sets, distances, strict=True):
+            seen.append(np.empty((2, len(kth))))
+            rule = self._family.evidence(0.5, row[None], k)
+            gaps_and_units(prober, as_rows(own.queries), kth, rule, seen[-1])
+        row[USUAL_GAP] = np.median(seen[0][0])
+        for tier, (gaps, units) in ((0, seen[0]), (HARD, np.concatenate(seen, axis=1))):
+            row[tier + WIDEST], row[tier + LEAST_GAP] = units.max(), gaps.min()
+        thresholds = np.zeros((2, 2, len(_MISSES)))
+        thresholds[:] = [budget.least_threshold(miss, self._family.dim) for miss in _MISSES]
+        for by_radius, is_hard in np.ndindex(2, 2):
+            # A radius is never easier than the k nearest, nor a strange query than a usual one.
+            fitted = thresholds[by_radius, is_hard]
+            fitted[:] = thresholds[: by_radius + 1, : is_hard + 1].max(axis=(0, 1))
+            for own, kth, (gaps, units) in zip(self._sets, distances, seen, strict=True):
+                tried = ((units > row[WIDEST]) | (gaps < row[LEAST_GAP])) == is_hard
+                count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
+                if tried[:count].any():
+                    figures = kth[:count], units[:count], tried[:count]
+                    _raise(fitted, self._trial(own, *figures, row[USUAL_GAP], k, bool(by_radius)))
+        return row, thresholds
+
+    def _trial(
+        self,
+        own: Trials,
+        kth: np.ndarray,
+        units: np.ndarray,
+        tried: np.ndarray,
+        usual_gap: float,
+        k: int,
+        by_radius: bool,
+    ) -> Callable[[float, float], float]:
+        """A function of rising thresholds: the least miss that may be promised at each."""
+        missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
+        # Sparse and dense regions must each get the recall.
+        parts = np.array_split(np.argsort(units), count) if count > 1 else []
+        row = np.zeros((1, FIGURES))
+        row[0, [USUAL_GAP, WIDEST, LEAST_GAP]] = usual_gap, _NO_BOUND, -_NO_BOUND
+
+        def reached(threshold: float, miss: float) -> float:
+            short, recall = (
+                np.flatnonzero(missed > _SETTLED),
+                budget.recall_tried(miss, own.is_usual),
+            )
+            request, row[0, THRESHOLD] = self._request(k, recall), threshold
+            if by_radius:
+                request.limits = kth[short]
+            rows = row.repeat(len(trials.RANKS), axis=0)
+            method = self._family.measured(recall, rows, 0 if by_radius else k)
+            hits = self._answer(own.queries[short], request, [method])
+            is_found = np.arange(k) < hits.stats["count"][:, None]
+            is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
+            missed[short] = 1 - is_found.mean(axis=1)
+            return max(budget.reached(missed, own.is_usual, parts), 1e-4)
+
+        return reached
+
+
+def _raise(thresholds: np.ndarray, trial: Callable[[float, float], float]) -> None:
+    """Raise the threshold for each miss until the trial reaches it, trying no more than need be."""
+    earlier = latest = 0.0, 1.0  # a threshold, and the miss reached
+    for level, miss in enumerate(_MISSES):
+        while latest[1] > miss:
+            threshold = max(thresholds[level], _STEP * latest[0], 1e-3)
+            if threshold > _HIGHEST_THRESHOLD:
+                thresholds[level:] = UNREACHED
+                return
+            earlier, latest = latest, (threshold, trial(threshold, miss))
+        if latest[0] > thresholds[level]:
+            share = math.log(earlier[1] / miss) / math.log(earlier[1] / latest[1])
+            thresholds[level:] = thresholds[level:].clip(
+                earlier[0] + share * (latest[0] - earlier[0])
+            )

@@ -1,0 +1,184 @@
+"""The learned family's plan, hashing and methods."""
+
+import math
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from bigLSH import costs
+from bigLSH.codecs.base import Records, SortedBlocks
+from bigLSH.codecs.residuals import ResidualCodec
+from bigLSH.codecs.sign_blocks import RADIUS, SignBlocks
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.base import Answering, Family, Hashed, Method, Plan, Sample
+from bigLSH.families.learned import budget, calibration, training
+from bigLSH.families.learned.model import Model, draw_rotations
+from bigLSH.kernels.keys import keys_in
+from bigLSH.kernels.probers.learned import LearnedProber, home_groups
+from bigLSH.kernels.probers.stop_rule import STATE, Evidence
+from bigLSH.kernels.request import NEAREST, Request
+from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.simd.lanes import aligned
+from bigLSH.kernels.spaces import PLACED
+from bigLSH.lazy import lazy
+from bigLSH.metrics import Arrays
+from bigLSH.sets import Points
+from bigLSH.settings import Settings
+
+_ROWS_A_BUCKET = int(os.environ.get("RPB", 128))
+# A plan records these, since they give a stored index its meaning.
+_CONSTANTS = {
+    "beam": int(os.environ.get("BEAM", 8)),
+    "beam_gap": float(os.environ.get("BG", 0.35)),
+    "group_weight": 0.7,
+    "spill": 4.0,
+    "spread_weight": 0.4,
+}
+_FARTHEST, _SQUARES, _COUNT = range(3)  # of the rows at home in each bucket
+_RADIUS_ROUNDING = 1 + 1e-5
+
+
+def _padded(dim: int) -> int:
+    return -(-dim // 64) * 64
+
+
+class Learned(Family):
+    name = "learned"
+    promise = "measured"
+    least_rows = 1024
+    copies = 2
+
+    def __init__(self, settings: Settings, dim: int | None, plan: Plan, arrays: Arrays) -> None:
+        super().__init__(settings, dim, plan, arrays)
+        if arrays:
+            self.model = Model(arrays, self.metric, plan)
+            self.numbered_keys, self._extents = arrays["extents"].shape[1], arrays["extents"]
+            self.slot_bytes = 4 * self.numbered_keys + 8 * self.model.dim
+
+    @classmethod
+    def make_plan(cls, sample: Sample, settings: Settings) -> Plan:
+        centres = math.ceil(sample.rows / min(_ROWS_A_BUCKET, max(32, math.sqrt(sample.rows))))
+        shape = {"n_tables": 1, "hashes_per_table": 1, "centres": centres}
+        return shape | _CONSTANTS
+
+    def describe(self) -> str:
+        return f"1 table of {self.plan['centres']:,} buckets"
+
+    @lazy
+    def codec(self) -> ResidualCodec:
+        centres = self.model.centres() if self.arrays else None
+        return SignBlocks(_padded(self.dim), self.plan["centres"], centres)
+
+    def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
+        arrays = self.metric.fit_space(sample.points) | draw_rotations(_padded(self.dim), rng)
+        model = Model(arrays, self.metric, self.plan)
+        training.train(data, model, self.plan["centres"], rng, threads)
+        extents = np.zeros((3, len(arrays["bucket_squares"])), np.float32)
+        extents[_FARTHEST] = -np.inf
+        return arrays | model.code_arrays() | {"extents": extents}
+
+    def hash(self, points: Points) -> Hashed:
+        model, codec = self.model, self.codec
+        assert isinstance(codec, SignBlocks)
+        mixed = model.mixed(points)
+        buckets, residuals = model.assign(mixed, self.plan["spill"])
+        vectors, block = model.rotated(mixed), self.arrays["rotation"].shape[1]
+        payloads = np.empty((2, len(mixed), codec.payload_words), np.uint32)
+        payloads[0] = codec.encode(model.rotated(residuals[0]), vectors, block)
+        payloads[1] = codec.encode(model.rotated(residuals[1]), vectors, 0)
+        return Hashed(buckets, payloads)
+
+    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+        extents = self._extents = self._extents.copy()
+
+        def noted() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for postings, payloads in blocks:
+                radii = payloads[:, RADIUS].view(np.float32)
+                buckets, radii = keys_in(postings[radii >= 0]), radii[radii >= 0]
+                np.maximum.at(extents[_FARTHEST], buckets, radii)
+                np.add.at(extents[_SQUARES], buckets, np.square(radii.clip(max=1e13)))
+                np.add.at(extents[_COUNT], buckets, np.float32(1))
+                yield postings, payloads
+
+        return self.codec.records(noted(), rows, page)
+
+    def bounds(self) -> Arrays:
+        return {"extents": self._extents}
+
+    @lazy
+    def _bucket_figures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Radii and spreads, each for the buckets and for the groups."""
+        (radii, squares, counts), firsts = self._extents, self.arrays["bucket_firsts"][:-1]
+        offsets = np.sqrt(self.arrays["bucket_squares"].clip(max=3e38)) * _RADIUS_ROUNDING
+        spreads = self.plan["spread_weight"] * squares / counts.clip(1)
+        least = np.minimum.reduceat(np.where(counts > 0, spreads, 1e30), firsts)
+        return radii, np.maximum.reduceat(offsets + radii, firsts), spreads, least
+
+    def prober(self, slots: int) -> LearnedProber:
+        model, figures = self.model, self._bucket_figures
+        origins = self.arrays["origins"]
+        longest = (np.sqrt(np.einsum("ij,ij->i", origins, origins)) + figures[1]).max()
+        return LearnedProber(
+            self.metric.space(self.arrays, longest),
+            model.mixing,
+            model.rotation,
+            model.router(slots),
+            self.codec.centres.group_of_panel,
+            *figures,
+            aligned((slots, 2, model.dim), np.float32),
+            np.zeros(slots, PLACED),
+            np.zeros(slots, STATE),
+        )
+
+    def batch_order(self, queries: Rows, count: int) -> np.ndarray:
+        groups = np.empty(count, np.int64)
+        home_groups(self.prober(1), queries, groups)
+        return np.argsort(groups, kind="stable")
+
+    def methods(self, request: Request, data: Dataset) -> list[Method]:
+        recall, methods = request.recall, []
+        if recall == 1:
+            return []
+        if not request.guarantee and "trials" in self.arrays:
+            k = request.k if request.wanted == NEAREST and request.c == 1 else 0
+            if len(rows := calibration.rule_rows(self.arrays, 1 - recall, not k)):
+                methods.append(self.measured(recall, rows, k))
+        return [*methods, self.proved(recall, data.manifest.rows)]
+
+    @property
+    def _posting_cost(self) -> float:
+        return costs.CODE_BYTE * (4 + self.model.dim / 8)
+
+    def evidence(self, recall: float, rows: np.ndarray, k: int) -> Evidence:
+        """For the k nearest, or with 0 for a radius."""
+        rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
+        rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
+        rule.few_buckets = int(costs.CERTAINTY / (self.copies * _ROWS_A_BUCKET * rule.posting_cost))
+        return rule
+
+    def measured(self, recall: float, rows: np.ndarray, k: int) -> Method:
+        return Method("measured", recall, self.evidence(recall, rows, k))
+
+    def proved(self, recall: float, rows: int) -> Method:
+        rule = Evidence(costs.SWEPT_BUCKET, self._posting_cost, repeats_rows=False, proves=True)
+        rule.deviations = budget.proof_deviations(1 - recall)
+        cost = rows * rule.posting_cost + self.numbered_keys * costs.BUCKET
+        return Method("proved", recall, rule, costs.SCAN_SETUP + costs.PROOF_OVER_SCAN * cost)
+
+    def calibrate(self, data: Dataset, answer: Answering, threads: int) -> Arrays:
+        return calibration.Calibration(self, data, answer, threads).arrays()
+
+    def build_nanoseconds(self, rows: int, row_bytes: float) -> float:
+        dim = _padded(self.dim)
+        routing = dim * math.sqrt(self.plan["centres"]) * costs.ROUTED_VALUE
+        return rows * (routing + costs.CODED_ROW) + costs.TRAINED_VALUE * dim * min(rows, 1e6)
+
+    @property
+    def model_bytes(self) -> int:
+        centres = self.plan["centres"]
+        return int(_padded(self.dim) * (centres + 24 * math.sqrt(centres) + 512)) + 20_000
+
+    @property
+    def hashing_bytes(self) -> int:
+        return 28 * _padded(self.dim)

@@ -1,0 +1,168 @@
+"""The learned family's arrays, and the kernels' views of them."""
+
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bigLSH.codecs.residuals import Centres
+from bigLSH.kernels import routing
+from bigLSH.kernels.rotation import BLOCK_PANEL, BlockRotation, Mixing, mix_rows, rotate_rows
+from bigLSH.kernels.routing import Level, Router
+from bigLSH.kernels.simd.code_dot import as_byte_panels
+from bigLSH.kernels.simd.lanes import LANES, aligned
+from bigLSH.metrics import Arrays, Metric
+from bigLSH.sets import Points
+
+_WHOLE_ROTATION = 128  # dimensions; more are rotated in blocks of BLOCK_PANEL
+# Centres are kept as int8 unless that moves too many by this share of the way to a neighbour.
+_ROUNDING_SHARE, _BADLY_ROUNDED = 0.04, 0.01
+# One rounding of a query serves all buckets, unless many centres are this much nearer to each
+# other than to the middle of the data.
+_CROWDED_RATIO, _CROWDED_SHARE = 8, 0.1
+_NO_STEPS = np.zeros(0, np.float32)
+
+
+def draw_rotations(dim: int, rng: np.random.Generator) -> Arrays:
+    rounds, block = 4 if dim <= LANES**3 else 6, dim if dim <= _WHOLE_ROTATION else BLOCK_PANEL
+    shuffles = np.array([rng.permutation(dim) for _ in range(rounds)], np.uint32)
+    columns = _uniform_rotations(dim // block, block, rng).reshape(
+        dim // block, block, -1, BLOCK_PANEL
+    )
+    rotation = np.ascontiguousarray(columns.swapaxes(1, 2)).reshape(-1, block, BLOCK_PANEL)
+    matrices = _uniform_rotations(rounds, LANES, rng)
+    return {"shuffles": shuffles, "matrices": matrices, "rotation": rotation}
+
+
+def _uniform_rotations(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """QR of Gaussians is uniform once R's diagonal is positive (Mezzadri, 2007)."""
+    with threadpool_limits(1):  # the same bits on any machine's number of cores
+        q, r = np.linalg.qr(rng.standard_normal((count, size, size)))
+    return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).astype(np.float32)
+
+
+def rounded(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows as int8 levels, and the step of each."""
+    steps = (np.abs(offsets).max(axis=1).clip(1e-30) / 127).astype(np.float32)
+    return np.rint(offsets / steps[:, None]).astype(np.int8), steps
+
+
+def _to_neighbours(offsets: np.ndarray) -> np.ndarray:
+    """Each centre's squared distance to the nearest other."""
+    wide = offsets.astype(np.float64)
+    squares = np.einsum("ij,ij->i", wide, wide)
+    apart = squares[:, None] + squares - 2 * np.einsum("ik,jk->ij", wide, wide)
+    np.fill_diagonal(apart, np.inf)
+    return apart.min(axis=1)
+
+
+def bear_rounding(members: list[np.ndarray]) -> bool:
+    badly = 0
+    for offsets in members:
+        levels, steps = rounded(offsets)
+        errors = np.square(offsets - levels * steps[:, None], dtype=np.float64).sum(axis=1)
+        badly += int(np.count_nonzero(errors > _ROUNDING_SHARE**2 * _to_neighbours(offsets)))
+    return badly <= _BADLY_ROUNDED * sum(map(len, members))
+
+
+def level_arrays(name: str, members: list[np.ndarray], as_int8: bool) -> Arrays:
+    """`members` has each parent's centres, as offsets from it."""
+    parts: list[tuple[np.ndarray, ...]] = []
+    for own in members:
+        offsets = np.pad(own.astype(np.float32), ((0, -len(own) % LANES), (0, 0)))
+        panels, steps = offsets.reshape(-1, LANES, own.shape[1]).swapaxes(1, 2), _NO_STEPS
+        if as_int8:
+            levels, steps = rounded(offsets)
+            panels, offsets = as_byte_panels(levels), levels * steps[:, None]
+        squares = np.einsum("ij,ij->i", offsets, offsets)
+        squares[len(own) :] = np.inf
+        parts.append((panels.reshape(len(panels), -1), steps, squares))
+    firsts = np.cumsum([0, *(len(part[2]) for part in parts)])
+    joined = map(np.concatenate, zip(*parts, strict=True))
+    names = (f"{name}_{role}" for role in ("panels", "steps", "squares", "firsts"))
+    return dict(zip(names, [*joined, firsts], strict=True))
+
+
+def level(arrays: Arrays, name: str, origins: np.ndarray) -> Level:
+    scratch = aligned(origins.shape[1:], np.float32), aligned(origins.shape[1:], np.int8)
+    panels, steps, squares = (arrays[f"{name}_{role}"] for role in ("panels", "steps", "squares"))
+    return Level(origins, arrays[f"{name}_firsts"], panels.view(np.uint8), steps, squares, *scratch)
+
+
+def offsets_of(arrays: Arrays, name: str, parent: int) -> np.ndarray:
+    """One parent's centres as they were stored, with those that pad its panels."""
+    first, stop = arrays[f"{name}_firsts"][parent : parent + 2]
+    panels, steps = (
+        arrays[f"{name}_panels"][first // LANES : stop // LANES],
+        arrays[f"{name}_steps"],
+    )
+    if not len(steps):
+        return panels.reshape(len(panels), -1, LANES).swapaxes(1, 2).reshape(stop - first, -1)
+    levels = panels.reshape(len(panels), -1, LANES, 4).swapaxes(1, 2).reshape(stop - first, -1)
+    return (levels ^ 128).view(np.int8) * steps[first:stop, None]
+
+
+class Model:
+    """Rows are placed by the metric, mixed, routed, and then rotated for their codes."""
+
+    def __init__(self, arrays: Arrays, metric: Metric, plan: dict[str, Any]) -> None:
+        self.arrays, self.metric = arrays, metric
+        self._routing = plan["beam"], plan["beam_gap"], plan["group_weight"]
+        self.mixing = Mixing(arrays["shuffles"], arrays["matrices"])
+        self.rotation, self.dim = BlockRotation(arrays["rotation"]), arrays["shuffles"].shape[1]
+
+    def mixed(self, points: Points) -> np.ndarray:
+        vectors = self.metric.placed(self.arrays, points, self.dim)
+        mix_rows(self.mixing, vectors, np.empty(self.dim, np.float32))
+        return vectors
+
+    def rotated(self, vectors: np.ndarray) -> np.ndarray:
+        out = np.empty_like(vectors)
+        rotate_rows(self.rotation, vectors, out)
+        return out
+
+    def router(self, slots: int) -> Router:
+        groups = level(self.arrays, "group", np.zeros((1, self.dim), np.float32))
+        buckets = level(self.arrays, "bucket", self.arrays["origins"])
+        to_groups, roundings, nearest = aligned((3, slots, len(groups.squares)), np.float32)
+        to_buckets = aligned((slots, len(buckets.squares)), np.float32)
+        is_open = np.zeros(nearest.shape, np.uint8)
+        return Router(
+            groups, buckets, *self._routing, to_groups, roundings, to_buckets, is_open, nearest
+        )
+
+    def assign(self, vectors: np.ndarray, spill: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Each mixed vector's home and second bucket, and its residuals from those."""
+        buckets, residuals = (
+            np.empty((2, len(vectors)), np.int32),
+            np.empty((2, *vectors.shape), np.float32),
+        )
+        routing.assign(self.router(2), vectors, spill, buckets, residuals)
+        return buckets, residuals
+
+    def group_of_panel(self) -> np.ndarray:
+        panels = np.diff(self.arrays["bucket_firsts"]) // LANES
+        return np.repeat(np.arange(len(panels)), panels)
+
+    def code_arrays(self) -> Arrays:
+        """The centres once more, rotated as the codes are, if queries need them."""
+        origins, firsts, crowded = self.arrays["origins"], self.arrays["bucket_firsts"], 0
+        is_real = np.isfinite(self.arrays["bucket_squares"])
+        for group, origin in enumerate(origins):
+            own = offsets_of(self.arrays, "bucket", group)[
+                is_real[firsts[group] : firsts[group + 1]]
+            ]
+            lengths = np.square(own + origin, dtype=np.float64).sum(axis=1)
+            crowded += int(np.count_nonzero(lengths > _CROWDED_RATIO**2 * _to_neighbours(own)))
+        if crowded <= _CROWDED_SHARE * is_real.sum():
+            return {"code_origins": origins[:0], "code_offsets": origins[:0]}
+        offsets = np.concatenate(
+            [offsets_of(self.arrays, "bucket", g) for g in range(len(origins))]
+        )
+        return {"code_origins": self.rotated(origins), "code_offsets": self.rotated(offsets)}
+
+    def centres(self) -> Centres:
+        origins, offsets = self.arrays["code_origins"], self.arrays["code_offsets"].view(np.uint8)
+        return Centres(
+            origins, self.group_of_panel(), offsets, self.arrays.get("code_steps", _NO_STEPS)
+        )

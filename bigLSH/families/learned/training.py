@@ -1,0 +1,99 @@
+"""Training the two levels of centres by k-means, in memory that no option changes."""
+
+import math
+
+import numpy as np
+
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.learned.model import Model, bear_rounding, level, level_arrays, offsets_of
+from bigLSH.kernels import routing
+from bigLSH.resources import map_ahead
+
+_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 400
+_ITERATIONS, _REFINEMENTS = 8, 2
+_SAMPLE_BYTES, _BLOCK_BYTES = 16 << 20, 1 << 20
+_MOST_REFINED_BYTES = 48 << 20
+_MOST_TRAINING_ROWS = 1 << 23
+
+
+def is_held_out(rows: np.ndarray) -> np.ndarray:
+    """An eighth of the rows never train a centre, and so can stand for queries."""
+    mixed = rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ mixed >> 32) * np.uint64(0xD6E8FEB86659FD93) >> 61 == 0
+
+
+def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, threads: int) -> None:
+    """Add about `count` centres to the model's arrays."""
+    rows = data.live_sample(min(_ROWS_A_CENTRE * count, _MOST_TRAINING_ROWS), rng)
+    rows, arrays = rows[~is_held_out(rows)], model.arrays
+    size = max(1, _BLOCK_BYTES // (4 * model.dim))
+    blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def sample(among: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+        most = min(most, len(among), max(64, _SAMPLE_BYTES // (4 * model.dim)))
+        return model.mixed(data.take(np.sort(rng.choice(among, most, replace=False))))
+
+    wanted = math.ceil(math.sqrt(count))
+    groups = kmeans(sample(rows, _ROWS_A_GROUP * wanted, rng), wanted, rng)
+    as_int8 = bear_rounding([groups])
+
+    def label(block: np.ndarray) -> np.ndarray:
+        return _nearest(model.mixed(data.take(block)), groups, as_int8)
+
+    labels = np.concatenate(list(map_ahead(label, blocks, threads)))
+    used, sizes = np.unique(labels, return_counts=True)
+    arrays |= level_arrays("group", [groups[used]], as_int8)
+    origins = arrays["origins"] = offsets_of(arrays, "group", 0)[: len(used)].copy()
+    owned, seeds = (
+        np.split(rows[np.argsort(labels, kind="stable")], sizes.cumsum()),
+        rng.spawn(len(used)),
+    )
+
+    def split(group: int) -> np.ndarray:
+        share = max(1, round(count * sizes[group] / len(rows)))
+        vectors = sample(owned[group], sizes[group], seeds[group]) - origins[group]
+        return kmeans(vectors, share, seeds[group]).astype(np.float32)
+
+    members = list(map_ahead(split, range(len(used)), threads))
+    as_int8 = bear_rounding(members)
+    arrays |= level_arrays("bucket", members, as_int8)
+    for _ in range(_REFINEMENTS if 4 * count * model.dim <= _MOST_REFINED_BYTES else 0):
+        members = _refined(data, model, members, blocks, threads)
+        arrays |= level_arrays("bucket", members, as_int8)
+
+
+def _nearest(vectors: np.ndarray, centres: np.ndarray, as_int8: bool) -> np.ndarray:
+    own = level(level_arrays("own", [centres], as_int8), "own", np.zeros_like(centres[:1]))
+    labels = np.empty(len(vectors), np.int32)
+    routing.nearest_centres(own, vectors, np.empty(len(own.squares), np.float32), labels)
+    return labels
+
+
+def kmeans(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `count` centres, none of them empty."""
+    centres = vectors[rng.choice(len(vectors), min(count, len(vectors)), replace=False)]
+    as_int8 = bear_rounding([centres])
+    for _ in range(_ITERATIONS):
+        labels = _nearest(vectors, centres, as_int8)
+        sums, sizes = np.zeros_like(centres), np.bincount(labels, minlength=len(centres))
+        routing.add_to_sums(vectors, labels, sums)
+        centres = sums / sizes.clip(1)[:, None].astype(np.float32)
+        centres[sizes == 0] = vectors[rng.integers(len(vectors), size=(sizes == 0).sum())]
+    return centres[sizes > 0]
+
+
+def _refined(
+    data: Dataset, model: Model, members: list[np.ndarray], blocks: list[np.ndarray], threads: int
+) -> list[np.ndarray]:
+    """One step of k-means across the groups' borders, on the assignments that rows will get."""
+    firsts = model.arrays["bucket_firsts"]
+    sums, sizes = np.zeros((firsts[-1], model.dim), np.float32), np.zeros(firsts[-1], np.float32)
+    assigned = map_ahead(lambda block: model.assign(model.mixed(data.take(block))), blocks, threads)
+    for buckets, residuals in assigned:
+        routing.add_to_sums(residuals[0], buckets[0], sums)
+        np.add.at(sizes, buckets[0], 1)
+    sums /= sizes[:, None].clip(1)
+    return [
+        offsets_of(model.arrays, "bucket", group)[: len(own)] + sums[first : first + len(own)]
+        for group, (own, first) in enumerate(zip(members, firsts, strict=False))
+    ]

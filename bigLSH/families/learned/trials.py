@@ -1,0 +1,53 @@
+"""The queries that the stop rule is tried on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.learned.training import is_held_out
+from bigLSH.kernels.probers.stop_rule import RANK_RATIO
+from bigLSH.metrics import Metric
+
+RANKS = [round(RANK_RATIO**place) for place in range(4)]
+MOST_GIVEN = 2000  # queries that one call of `calibrate` adds, and that one calibration uses
+# For each rank. A query's recall varies less where it has more neighbours.
+_USUAL, _OTHER = np.array([2000, 1200, 240, 60]), np.array([240, 160, 60, 20])
+_QUERY_BYTES, _LEAST_ADDED = 16 << 20, 20
+
+
+class Trials(NamedTuple):
+    queries: np.ndarray  # in random order, so that the first few are a sample
+    is_usual: bool
+    counts: np.ndarray  # how many are tried at each rank
+
+
+def draw(
+    data: Dataset, metric: Metric, rng: np.random.Generator
+) -> tuple[list[Trials], np.ndarray]:
+    """Held-out rows first, and then harder sets. Also the rows that stand for queries."""
+
+    def held_out(count: int, first: int) -> np.ndarray:
+        rows = data.live_sample(9 * count, rng, first)
+        return rng.permutation(rows[is_held_out(rows)])[:count]
+
+    most = min(data.live_rows // 12, max(64, _QUERY_BYTES // (8 * data.schema.values)))
+    usual = held_out(min(most, _USUAL[0]), 0)
+    added = held_out(min(most, 2 * _OTHER[0]), data.manifest.planned_rows)
+    rows = metric.normalised(data.take(usual))
+    sets = [Trials(rows, True, _USUAL)]
+    stored = rng.permutation(data.live_sample(min(most, _OTHER[0]), rng))
+    for queries in made_up(metric.normalised(data.take(stored)), rows, rng):
+        sets.append(Trials(queries, False, _OTHER))
+    if len(added) >= _LEAST_ADDED:
+        sets.append(Trials(metric.normalised(data.take(added)), False, 2 * _OTHER))
+    if len(given := data.given_queries(MOST_GIVEN)):
+        sets.append(Trials(rng.permutation(given), False, _USUAL))
+    return sets, np.union1d(usual, added)
+
+
+def made_up(rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Points on a line from each row: beside it, between rows, deep inside the data and outside."""
+    another, middle = others[rng.integers(len(others), size=len(rows))], others.mean(axis=0)
+    lines = (another, 0.01, 0.2), (another, 0.4, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
+    return [rows + rng.uniform(*steps, (len(rows), 1)) * (end - rows) for end, *steps in lines]

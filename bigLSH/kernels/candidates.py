@@ -1,0 +1,76 @@
+"""The rows that each query of a wave has met, between their codes and their exact distances."""
+
+import numpy as np
+
+from bigLSH.kernels.heap import entry, pop, priority_of, push
+from bigLSH.kernels.simd.compiler import step
+from bigLSH.kernels.simd.structs import Struct
+
+# The least reach at which a row passes the scan of its `coarse` code, and then of its `fine` one.
+# `turn` is the place, in the query's probe order, of the bucket where it was first met.
+CANDIDATE = np.dtype([("row", "u4"), ("turn", "u4"), ("coarse", "f4"), ("fine", "f4")])
+# The state of one query. It owns the candidates from `first` to `end`, and has used them up to
+# `next`; those before `ranked` have had their exact distances.
+SLOT = np.dtype(
+    [
+        *((name, "i8") for name in ("number", "query", "outcome", "admitted", "refused")),
+        *((name, "i8") for name in ("first", "ranked", "next", "end", "estimates", "mask")),
+        *((name, "i8") for name in ("probes", "postings", "fetched", "far")),
+        ("reach", "f8"),
+    ]
+)
+_FIRST_SET_SLOTS = 1024
+LEAST_ROOM = _FIRST_SET_SLOTS // 2
+
+
+class Candidates(Struct):
+    met: np.ndarray
+    seen: np.ndarray  # a hash set of row + 1 for each slot, which doubles as it fills
+    estimates: np.ndarray  # a heap for each slot, of its least upper estimates, negated
+
+    @classmethod
+    def with_room(cls, size: int) -> "Candidates":
+        return cls(np.zeros(size, CANDIDATE), np.zeros(2 * size, np.uint32), np.zeros(size, "i8"))
+
+    @step
+    def clear(self, slot: np.record) -> None:
+        slot.next = slot.ranked = slot.first
+        slot.mask = _FIRST_SET_SLOTS - 1
+        self.seen[2 * slot.first : 2 * slot.first + _FIRST_SET_SLOTS] = 0
+
+    def is_new(self, slot: np.record, row: int) -> bool:
+        """If it is, `add` must follow."""
+        seen, place = self.seen[2 * slot.first :], (row * 0x61C88647 >> 16) & slot.mask
+        while seen[place]:
+            if seen[place] == row + 1:
+                return False
+            place = (place + 1) & slot.mask
+        seen[place] = row + 1
+        return True
+
+    def add(self, slot: np.record, row: int, turn: int, coarse: float, fine: float) -> None:
+        candidate = self.met[slot.next]
+        candidate.row, candidate.turn, candidate.coarse, candidate.fine = row, turn, coarse, fine
+        slot.next += 1
+        slot.admitted += 1
+        if 2 * (slot.next - slot.first) > slot.mask and slot.next < slot.end:
+            self._grow(slot)
+
+    @step
+    def _grow(self, slot: np.record) -> None:
+        slot.mask = 2 * slot.mask + 1
+        self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
+        for i in range(slot.first, slot.next):
+            self.is_new(slot, np.int64(self.met[i].row))
+
+    @step
+    def estimate(self, slot: np.record, k: int, reach: float) -> None:
+        """Note that a row is about this near at most. The k-th least of these bounds the query."""
+        heap = self.estimates[slot.first :]
+        if slot.estimates == k:
+            pop(heap, k)
+            slot.estimates -= 1
+        push(heap, slot.estimates, -entry(reach, 0))
+        slot.estimates += 1
+        if slot.estimates == k:
+            slot.reach = min(slot.reach, priority_of(-heap[0]))

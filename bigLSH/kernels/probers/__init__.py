@@ -1,0 +1,1 @@
+"""Each family's keys, probe order and stop rule."""

@@ -1,0 +1,103 @@
+"""Keys, probe order and miss probability for MinHash (Broder, 1997).
+
+A key is a series of digits, each a hash of some of the table's minima. A shorter prefix depends
+on fewer minima and is one range of keys, so probes widen by dropping digits, table by table,
+as in LSH Forest (Bawa, Condie and Ganesan, 2005).
+"""
+
+import math
+
+import numpy as np
+
+from bigLSH.kernels.candidates import Candidates
+from bigLSH.kernels.keys import KEY_BITS
+from bigLSH.kernels.probers.random import MissBound, aim, round_size
+from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.simd.compiler import inline, kernel, step
+from bigLSH.kernels.simd.machine import pointer
+from bigLSH.kernels.stages import Prober
+
+
+@inline
+def _mix(word: np.uint64) -> np.uint64:
+    """A bijection in which each input bit changes each output bit half the time."""
+    word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return word ^ word >> np.uint64(31)
+
+
+@step
+def _minima(address: int, size: int, seeds: np.ndarray, minima: np.ndarray) -> None:
+    values = pointer(address, np.uint64)
+    minima[:] = np.uint64(0xFFFFFFFFFFFFFFFF)
+    for j in range(size >> 3):
+        value = _mix(values[j])
+        for i in range(len(seeds)):
+            minima[i] = min(minima[i], _mix(value ^ seeds[i]))
+
+
+@inline
+def _key(minima: np.ndarray, digits: int) -> int:
+    """Digit d covers the minima from d * k // digits up to the next digit's."""
+    key, bits = 0, KEY_BITS // digits
+    for digit in range(digits):
+        mixed = np.uint64(0)
+        for i in range(digit * len(minima) // digits, (digit + 1) * len(minima) // digits):
+            mixed = _mix(mixed ^ minima[i])
+        key = key << bits | int(np.int64(mixed >> np.uint64(64 - bits)))
+    return key
+
+
+@kernel
+def minhash_keys(
+    points: Rows, seeds: np.ndarray, digits: int, minima: np.ndarray, keys: np.ndarray
+) -> None:
+    hashes = len(seeds) // len(keys)
+    for row in range(keys.shape[1]):
+        _minima(points.address(row), points.length(row), seeds, minima)
+        for table in range(len(keys)):
+            keys[table, row] = _key(minima[table * hashes : (table + 1) * hashes], digits)
+
+
+class MinHashProber(Prober[MissBound]):
+    seeds: np.ndarray  # tables * hashes
+    digits: int
+    minima: np.ndarray
+    homes: np.ndarray
+    done: int = 0
+
+    def begin(self, slot: int, queries: Rows, query: int, rule: MissBound) -> None:
+        _minima(queries.address(query), queries.length(query), self.seeds, self.minima)
+        hashes = len(self.seeds) // len(self.homes)
+        for table in range(len(self.homes)):
+            self.homes[table] = _key(self.minima[table * hashes :][:hashes], self.digits)
+        self.done = 0
+
+    def reach(self, slot: int, distance: float) -> float:
+        return min(distance, 1.0)
+
+    @step
+    def progress(self, slot: np.record, met: Candidates, reach: float, rule: MissBound) -> float:
+        tables = len(self.homes)
+        dropped, widened = divmod(self.done, tables)
+        if not rule.adaptive:
+            return 1.0 if dropped else 0.0
+        hashes, log_miss = len(self.seeds) // tables, 0.0
+        for count, kept in (
+            (widened, self.digits - dropped),
+            (tables - widened if dropped else 0, self.digits - dropped + 1),
+        ):
+            found = (1 - reach) ** (kept * hashes // self.digits)
+            log_miss += count * math.log(max(1 - found, 1e-300))
+        return log_miss / rule.log_miss
+
+    def next_probes(self, slot: int, reach: float, rule: MissBound, probes: np.ndarray) -> int:
+        tables, done = len(self.homes), self.done
+        count = min(round_size(min(done, tables - 1), 2 * tables), tables - done % tables)
+        if done >= self.digits * tables:
+            return 0
+        for i in range(count):
+            table, loose = done % tables + i, (1 << done // tables * (KEY_BITS // self.digits)) - 1
+            aim(probes[i], table, self.homes[table] & ~loose, self.homes[table] | loose)
+        self.done += count
+        return count

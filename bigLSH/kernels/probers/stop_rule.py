@@ -1,0 +1,94 @@
+"""When a query on the learned family has probed enough.
+
+A bucket's key is a distance that stands for its rows': that of its centre, lengthened by their
+spread. With R the reach, a query probes every bucket whose key is at most
+
+    max(home's key, R + g R) + t u R.
+
+The first term takes home to be no nearer than it usually is, g being the trials' median gap. In
+the second, u is how late in the probe order this query met the rows that may be within R, so it
+shrinks as the yield dries up. Only t is fitted. A query unlike all trials has no t.
+docs/learned.md has the reasons.
+"""
+
+import math
+
+import numpy as np
+
+from bigLSH.codecs.residuals import CodeFilter
+from bigLSH.kernels.candidates import Candidates
+from bigLSH.kernels.simd.compiler import inline, step
+
+# One query's place in the probe order. `to_home` and `enough` are keys; `bias` weighs the spreads.
+STATE = np.dtype(
+    [
+        *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
+        *((name, "f8") for name in ("to_home", "enough", "bias")),
+    ]
+)
+# What the trials at one rank showed. The held-out rows have a threshold, and the widest reach and
+# least gap seen among them; the harder trials have those three again, for queries beyond these.
+USUAL_GAP, THRESHOLD, WIDEST, LEAST_GAP = range(4)
+HARD, FIGURES = 3, 7
+UNREACHED = 1000.0  # the threshold where none gave the recall
+RANK_RATIO = 10.0  # the ranks tried are its powers
+_EXTRAPOLATION = 2.0  # past the highest rank tried
+_HOME_TOLERANCE = 3e-3  # routing rounds the query, so a near-tie may have gone the other way
+_LEAST_LATENESS = 0.03
+
+
+class StopRule(CodeFilter):
+    few_buckets: int = 0  # if geometry rules out all but so many, a query reads those too
+
+    def round_size(self, done: int) -> int:
+        """Short rounds let the reach shrink, and the rule see the yield."""
+        return 2 + done // 3
+
+    def judge(
+        self, state: np.record, slot: np.record, met: Candidates, reach: float, unit: float
+    ) -> None:
+        """Say how far to probe, and whether the promise can be made if the query stops there."""
+        raise NotImplementedError
+
+
+class Evidence(StopRule):
+    trials: np.ndarray = np.zeros((0, FIGURES))  # a row for each rank; a proof needs none
+    k: int = 0  # 0 for a radius
+
+    @step
+    def judge(
+        self, state: np.record, slot: np.record, met: Candidates, reach: float, unit: float
+    ) -> None:
+        state.enough, state.is_covered = math.inf, False
+        if len(self.trials) == 0 or reach == math.inf:
+            return
+        rows, near, nearer, turns = met.met, 0, 0, 0
+        for i in range(slot.first, slot.next):
+            near += rows[i].coarse <= reach
+            nearer += rows[i].fine <= reach
+            turns += np.int64(rows[i].turn) * (rows[i].coarse <= reach)
+        # Two imagined rows from the middle turn keep a query with few from being too sure.
+        lateness = (turns + 0.5 * near + state.done) / (state.done * (near + 2))
+        rank = self.k if self.k else max(1.0, nearer)
+        rank *= 1 + slot.refused / (slot.admitted + 1)
+        place = math.log(rank) / math.log(RANK_RATIO)
+        last = len(self.trials) - 1
+        below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
+        share, gap = place - int(place), state.to_home - reach
+        threshold = _between(below, above, THRESHOLD, share)
+        for tier in range(0, 2 * HARD, HARD):
+            own = _between(below, above, tier + THRESHOLD, share)
+            is_seen = unit <= _between(below, above, tier + WIDEST, share)
+            is_seen &= gap >= _between(below, above, tier + LEAST_GAP, share) * unit
+            if is_seen and own < UNREACHED / 2:
+                threshold, state.is_covered = own, rank <= _EXTRAPOLATION * RANK_RATIO**last
+                break
+        home = state.to_home + _HOME_TOLERANCE * max(0.0, gap)
+        state.enough = max(home, reach + _between(below, above, USUAL_GAP, share) * unit)
+        if threshold < UNREACHED / 2:
+            state.enough += threshold * (lateness + _LEAST_LATENESS) * unit
+
+
+@inline
+def _between(below: np.ndarray, above: np.ndarray, figure: int, share: float) -> float:
+    return below[figure] + share * (above[figure] - below[figure])

@@ -1,0 +1,109 @@
+"""The last stage of every query: exact distances, and the best rows so far."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigLSH.kernels.distances import Distance
+from bigLSH.kernels.request import ALL, Request
+from bigLSH.kernels.rows import Rows
+from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.structs import Struct
+
+# `method` is the place, in the list of those tried, of the one that gave the `outcome`.
+STATS = np.dtype(
+    [
+        (name, "i8")
+        for name in ("count", "outcome", "method", "probes", "postings", "fetched", "far")
+    ]
+)
+UNANSWERED, ANSWERED, GAVE_UP, DAMAGED = range(4)
+
+
+class Hits(NamedTuple):
+    """Query i owns the slots from starts[i] to starts[i + 1]: a max-heap until it is sorted.
+
+    When ALL are wanted, the count goes on past the slots, and so tells how many are needed.
+    """
+
+    rows: np.ndarray
+    distances: np.ndarray
+    starts: np.ndarray
+    stats: np.ndarray
+
+
+@inline
+def _after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return distance > other_distance or (distance == other_distance and row > other_row)
+
+
+class Ranker(Struct):
+    metric: Distance
+    points: Rows
+    queries: Rows
+    request: Request
+    rows: np.ndarray
+    distances: np.ndarray
+    starts: np.ndarray
+    stats: np.ndarray
+
+    def bind(self, data: np.ndarray, offsets: np.ndarray, hits: Hits) -> None:
+        """Take up a batch. This is ten times as fast in a kernel as in Python."""
+        self.queries.data, self.queries.offsets = data, offsets
+        self.rows, self.distances, self.starts, self.stats = hits
+
+    def is_full(self, query: int) -> bool:
+        return self.stats[query].count >= self.starts[query + 1] - self.starts[query]
+
+    def bound(self, query: int) -> float:
+        """No row further than this can join the answer."""
+        if self.request.wanted != ALL and self.is_full(query):
+            return self.distances[self.starts[query]]
+        return self.request.limit_for(query)
+
+    def distance(self, query: int, row: int) -> float:
+        address, length = self.queries.address(query), self.queries.length(query)
+        return self.metric.between(address, length, self.points, row)
+
+    @step
+    def _sink(self, start: int, size: int, row: int, distance: float) -> None:
+        rows, distances, place = self.rows[start:], self.distances[start:], 0
+        while 2 * place + 1 < size:
+            child = 2 * place + 1
+            other = min(child + 1, size - 1)
+            child += _after(distances[other], rows[other], distances[child], rows[child])
+            if not _after(distances[child], rows[child], distance, row):
+                break
+            rows[place], distances[place] = rows[child], distances[child]
+            place = child
+        rows[place], distances[place] = row, distance
+
+    @step
+    def offer(self, query: int, row: int, distance: float) -> None:
+        """Add a row that is within the query's bound."""
+        start, stats = self.starts[query], self.stats[query]
+        rows, distances, place = self.rows[start:], self.distances[start:], stats.count
+        if self.is_full(query):
+            slots = self.starts[query + 1] - start
+            stats.count += self.request.wanted == ALL
+            if slots and _after(distances[0], rows[0], distance, row):
+                self._sink(start, slots, row, distance)
+            return
+        while place:
+            parent = (place - 1) >> 1
+            if not _after(distance, row, distances[parent], rows[parent]):
+                break
+            rows[place], distances[place] = rows[parent], distances[parent]
+            place = parent
+        rows[place], distances[place] = row, distance
+        stats.count += 1
+
+    @step
+    def sort(self, query: int) -> None:
+        """Turn a query's heap into ascending order, ties in row order."""
+        start = self.starts[query]
+        rows, distances = self.rows[start:], self.distances[start:]
+        for last in range(min(self.stats[query].count, self.starts[query + 1] - start) - 1, 0, -1):
+            row, distance = rows[last], distances[last]
+            rows[last], distances[last] = rows[0], distances[0]
+            self._sink(start, last, row, distance)

@@ -1,0 +1,1 @@
+"""The compiler, and the vector instructions that kernels are written in."""

@@ -1,0 +1,96 @@
+"""One thread's scratch for one view, which is lent from call to call."""
+
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from bigLSH.kernels.btree import PROBE
+from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
+from bigLSH.kernels.ranking import STATS, Hits, Ranker
+from bigLSH.kernels.request import ALL, NO_ROWS, Request
+from bigLSH.kernels.rows import as_rows
+from bigLSH.kernels.scan import TILE_ROWS, scan
+from bigLSH.kernels.search import FETCH_BATCH, Search, search
+from bigLSH.kernels.simd.compiler import specialised
+from bigLSH.kernels.stages import MOST_IN_RECORD, ROUND_PROBES, Rule
+from bigLSH.searching.view import View
+
+Queries = tuple[np.ndarray, np.ndarray]  # as `as_buffers` gives them
+
+_MOST_CANDIDATES = 1 << 20
+_WAVE_BYTES = 8 << 20  # of probe states
+_WARM_WAVE, _MOST_WAVE = 8, 256  # a long wave saves disk reads, and a short one stays in cache
+
+
+class Workspace:
+    def __init__(self, view: View, request: Request) -> None:
+        # The view holds its workspaces, and a cycle would keep replaced files on the disk.
+        self._view, self._request = weakref.proxy(view), request
+        no_queries = view.metric.as_queries(view.take(NO_ROWS))
+        no_hits = NO_ROWS, np.zeros(0), NO_ROWS, np.zeros(0, STATS)
+        metric, queries = view.metric.distance(view.manifest.dim), as_rows(no_queries)
+        self._ranker = Ranker(metric, view.points.rows, queries, request, *no_hits)
+        self._tile = np.empty(TILE_ROWS, np.int64)
+        self._search: Search | None = None
+        self._kernel: Callable[..., int] | None = None
+        self._rule: Rule | None = None
+
+    def _take_up(self, request: Request) -> None:
+        if request is not self._request:
+            self._ranker.request = self._request = request
+
+    def scan(
+        self, queries: Queries, request: Request, hits: Hits, chosen: np.ndarray, rows: range
+    ) -> None:
+        self._take_up(request)
+        if not scan(self._ranker, *queries, hits, chosen, rows.start, rows.stop, self._tile):
+            raise self._view.snapshot.damage()
+
+    def search(
+        self, queries: Queries, request: Request, rule: Rule, hits: Hits, chosen: np.ndarray
+    ) -> int:
+        """Return how many of the chosen queries were not answered."""
+        self._take_up(request)
+        wave = 1 if len(chosen) == 1 else self._wave(request)
+        state, kernel = self._search, self._kernel
+        if state is None or kernel is None or (wave > 1 and wave > len(state.slots)):
+            state = self._search = self._new_search(rule, wave)
+            kernel = self._kernel = specialised(search, state, *queries, hits, chosen, wave)
+        elif rule is not self._rule:
+            state.rule = rule
+        self._rule = rule
+        return kernel(state, *queries, hits, chosen, wave)
+
+    @property
+    def _room(self) -> int:
+        return min(_MOST_CANDIDATES, 8 * LEAST_ROOM << (self._view.manifest.rows >> 9).bit_length())
+
+    def _wave(self, request: Request) -> int:
+        family, is_cold = self._view.family, self._view.tables.coldness > 0
+        if family is None or not family.slot_bytes:
+            return 1
+        each = 8 * LEAST_ROOM + 32 * (1024 if request.wanted == ALL else request.k)
+        wanted = _MOST_WAVE if is_cold or request.guarantee else _WARM_WAVE
+        return max(1, min(wanted, _WAVE_BYTES // family.slot_bytes, self._room // each))
+
+    def _new_search(self, rule: Rule, slots: int) -> Search:
+        view, family, room = self._view, self._view.family, self._room
+        assert family is not None
+        return Search(
+            family.prober(slots),
+            family.codec.scanner(view.codes.rows, slots),
+            view.tables,
+            self._ranker,
+            rule,
+            view.manifest.indexed_rows,
+            view.manifest.rows,
+            np.zeros(slots, SLOT),
+            self._search.candidates if self._search else Candidates.with_room(room),
+            np.empty(slots * ROUND_PROBES, PROBE),
+            np.empty(ROUND_PROBES, PROBE),
+            np.empty(slots * ROUND_PROBES, np.int64),
+            np.empty(MOST_IN_RECORD, np.int64),
+            np.empty(room, np.int64),
+            np.empty((2, FETCH_BATCH), np.int64),
+        )

@@ -1,0 +1,84 @@
+"""The CRC-32C of each block of a column or segment, which lets a read check just what it uses."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bigLSH.kernels.checksums import GUARD, sum_blocks
+from bigLSH.store import disk
+from bigLSH.store.mapping import map_files
+
+SUMS = "sums"  # a file in the part's own folder
+_LARGEST_IN_MEMORY = 4 << 20  # where sums spare a cold query half of its reads
+_LARGEST_CHECKED_WHOLE = 32 << 20
+
+
+def compute(data: np.ndarray, before: int, running: int, block: int) -> tuple[np.ndarray, int]:
+    """Sums of the blocks that `data` completes after `before` bytes, and of the rest so far."""
+    sums = np.empty((before % block + len(data)) // block, np.uint32)
+    return sums, sum_blocks(data.ctypes.data, len(data), before % block, running, block, sums)
+
+
+def extend(
+    part: Path, data: np.ndarray, before: int, running: int, block: int, unsynced: set[Path]
+) -> int:
+    sums, running = compute(data, before, running, block)
+    if len(sums):
+        if before >= block:  # writing past a lost end would leave zeros in its place
+            disk.check_size(part / SUMS, before // block * 4, part, at_least=True)
+        disk.write(part / SUMS, disk.as_bytes(sums), before // block * 4)
+        unsynced.update([part / SUMS] if before >= block else [part / SUMS, part])
+    return running
+
+
+def load(part: Path, size: int, block: int) -> np.ndarray:
+    """Those of the whole blocks among `size` bytes."""
+    length = size // block * 4
+    if length:
+        disk.check_size(part / SUMS, length, part, at_least=True)
+    if length > _LARGEST_IN_MEMORY:
+        return map_files([part / SUMS], length).view(np.uint32)
+    sums = np.empty(length // 4, np.uint32)
+    if length:
+        disk.read_into(part / SUMS, disk.as_bytes(sums))
+    return sums
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """A part's committed bytes, and what a kernel needs to check them."""
+
+    path: Path
+    data: np.ndarray
+    guard: np.ndarray
+    sums: np.ndarray | None = None
+    marks: np.ndarray | None = None  # a word that is set on a failure, then the guard's `passed`
+
+    @classmethod
+    def by_blocks(
+        cls, path: Path, data: np.ndarray, tail_sum: int, block: int, marks: np.ndarray
+    ) -> "Guarded":
+        sums, whole = load(path, len(data), block), len(data) & -block
+        if whole < len(data) and compute(data[whole:], 0, 0, block)[1] != tail_sum:
+            raise disk.damaged(path, "fails its checksum")
+        on_disk, passed = sums.nbytes > _LARGEST_IN_MEMORY, marks.ctypes.data + 8
+        guard = data.ctypes.data, whole, block.bit_length() - 1, sums.ctypes.data, on_disk, passed
+        return cls(path, data, np.array([guard], GUARD), sums, marks)
+
+    @classmethod
+    def at_once(cls, path: Path, data: np.ndarray, checksum: int | None) -> "Guarded":
+        """Format 1 has one checksum for the whole part, which only a small one can afford."""
+        affordable = checksum is not None and len(data) <= _LARGEST_CHECKED_WHOLE
+        if affordable and zlib.crc32(data.data) != checksum:
+            raise disk.damaged(path, "fails its checksum")
+        return cls(path, data, np.array([(data.ctypes.data, 0, 0, 0, 0, 0)], GUARD))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.marks is not None and bool(self.marks[0])
+
+
+def new_marks(size: int, block: int) -> np.ndarray:
+    return np.zeros(size // block // 64 + 3, np.int64)

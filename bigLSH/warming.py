@@ -1,0 +1,82 @@
+"""Compiling and loading kernels ahead of need.
+
+A kernel is specialised for a metric, a family and a format, never for sizes or values. So every
+call is rehearsed on a small stand-in, and the index itself does only what its format may alter.
+"""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigLSH import families
+from bigLSH.kernels.request import NEAREST, Request
+from bigLSH.metrics import METRICS, Metric
+from bigLSH.searching import engine
+from bigLSH.searching.view import View
+from bigLSH.settings import Settings
+from bigLSH.store import disk
+
+_DIM, _MEMBERS = 128, 8  # wide enough to be reduced
+_LEAST_ROWS, _BATCH = 300, 20
+
+
+def touch(view: View) -> None:
+    """Map the index's files, hash a row, and start a query by each method, with no time to run."""
+    view.pin()
+    if (family := view.family) is None:
+        return
+    row = view.take(np.zeros(1, np.int64))
+    family.hash(row)
+    for guarantee in (False, True):
+        request = Request(NEAREST, view.everything, 0.5, guarantee, k=1, deadline=engine.now())
+        for method in family.methods(request, view):
+            engine.answer(view, view.metric.as_queries(row), engine.plan(view, request, [method]))
+
+
+def rehearse(
+    settings: Settings, build: Callable[..., Any], with_changes: bool, scratch: Path | None
+) -> None:
+    """`build` is the public one."""
+    family, metric = families.choose(settings), METRICS[settings.metric]
+    points = _made_up(metric, max(family.least_rows + 2 * _BATCH, _LEAST_ROWS))
+    alike = {"metric": metric.name, "family": family.name, "reduce": settings.reduce and 1.0}
+    parent = scratch or Path(tempfile.gettempdir())
+    with disk.explained(parent):
+        disk.make_folder(parent)
+        with tempfile.TemporaryDirectory(prefix="bigLSH-", dir=parent) as folder:
+            ids = np.arange(len(points))[::-1]  # so that they need a table
+            with build(points, folder, ids=ids, progress=False, **alike) as index:
+                _read(index, points[:_BATCH])
+            if with_changes:
+                with type(index)(folder, "r+") as index:
+                    _change(index, points, family.promise == "measured")
+
+
+def _made_up(metric: Metric, rows: int) -> Any:
+    rng = np.random.default_rng(0)
+    if metric.kind == "sets":
+        return [set(own) for own in rng.integers(rows, size=(rows, _MEMBERS)).tolist()]
+    vectors = rng.standard_normal((rows, _DIM), np.float32)
+    return vectors > 0 if metric.kind == "bits" else vectors
+
+
+def _read(index: Any, queries: Any) -> None:
+    r = float(index.search(queries, 1, recall=1).distances.min())
+    for terms in ({}, {"guarantee": True}, {"only": [0, 1]}):
+        index.search(queries, 1, **terms)
+        index.within(queries, r, **terms)
+        index.near(queries, r, **terms)
+    list(index.pairs(r))
+    index.get([0])
+    index.verify()
+
+
+def _change(index: Any, points: Any, calibrates: bool) -> None:
+    index.add(points[: len(points) * 2 // 3])  # enough to merge segments and to recalibrate
+    index.upsert(points[:1], [0], delete=[1])
+    if calibrates:
+        index.calibrate(points[:_BATCH])
+    index.compact()

@@ -1,0 +1,23 @@
+"""The means that a write may use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bigLSH.memory import LEAST_MEMORY, Budget
+from bigLSH.progress import Progress
+
+
+@dataclass(frozen=True)
+class Job:
+    budget: Budget
+    cores: int
+    progress: Progress
+    scratch: Path | None = None
+    lock_timeout: float = 0
+
+    def __post_init__(self) -> None:
+        self.budget.require(LEAST_MEMORY, "writing an index")
+
+    @property
+    def threads(self) -> int:
+        return self.budget.threads(self.cores)

@@ -1,0 +1,41 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.calling import generators, quick
+
+from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
+from bigLSH.kernels.simd.compiler import kernel
+
+
+@kernel
+def meet(candidates, slots, owners, rows, reaches, k):
+    for slot in slots:
+        candidates.clear(slot)
+    for turn in range(len(rows)):
+        slot = slots[owners[turn]]
+        if slot.next < slot.end and candidates.is_new(slot, rows[turn]):
+            candidates.add(slot, rows[turn], turn, reaches[turn], 2 * reaches[turn])
+            if reaches[turn] < slot.reach:
+                candidates.estimate(slot, k, reaches[turn])
+
+
+@quick
+@given(generators, st.sampled_from([1, 8]), st.sampled_from([3, 700, 10**5]), st.integers(1, 40))
+def test_each_slot_keeps_the_first_meeting_of_each_row_and_its_kth_estimate(rng, size, distinct, k):
+    room, meetings = size * LEAST_ROOM, 15_000
+    candidates = Candidates.with_room(3 * room)
+    for _ in range(2):  # the second wave finds what the first has left
+        slots = np.zeros(3, SLOT)
+        slots["first"], slots["reach"] = room * np.arange(3), np.inf
+        slots["end"] = slots["first"] + room
+        known = np.r_[0, 2**32 - 2, rng.integers(2**20, size=distinct) << rng.integers(12)]
+        owners, rows = rng.integers(3, size=meetings), rng.choice(known, meetings)
+        reaches = rng.random(meetings, np.float32)
+        meet(candidates, slots, owners, rows, reaches, k)
+        for number, slot in enumerate(slots):
+            own = np.flatnonzero(owners == number)
+            turns = np.sort(own[np.unique(rows[own], return_index=True)[1]])[:room]
+            expected = zip(rows[turns], turns, reaches[turns], 2 * reaches[turns], strict=True)
+            assert candidates.met[slot["first"] : slot["next"]].tolist() == list(expected)
+            assert slot["admitted"] == len(turns)
+            assert slot["reach"] == [*np.sort(reaches[turns]), *[np.inf] * k][k - 1]
