@@ -72,4 +72,4 @@ def least_for_room(size: int) -> int:
 
 
 def least_for_model(model_bytes: int) -> int:
-    return LEAST_MEMORY + max(0, _MODEL_COPIES * model_bytes - (4 << 20))
+    return LEAST_MEMORY + max(0, _MODEL_COPIES * model_bytes - (8 << 20))

@@ -52,14 +52,14 @@ class NibbleScanner(Scanner[CodeFilter]):
         if key_in(probe.filed_under) != probe.first_key:
             return 0, 0
         dim, block_bytes = len(self.rounded), _BLOCK_HEADER + 8 * len(self.rounded)
-        read, kept, reach = LANES * (probe.size // block_bytes), 0, min(reach, 1e18)
-        if probe.size % block_bytes or not 0 < read <= MOST_IN_RECORD:
+        read, kept, reach = LANES * (probe.length // block_bytes), 0, min(reach, 1e18)
+        if probe.length % block_bytes or not 0 < read <= MOST_IN_RECORD:
             return -1, 0
-        self.prefetcher.start(probe.address, probe.size, upcoming.address, upcoming.size)
+        self.prefetcher.start(probe.address, probe.length, upcoming.address, upcoming.length)
         self.centres.residual(query, probe.first_key, self.residual)
         squares, size, levels = round_query(self.residual, self.rounded)
         margin, slack = rule.deviations / math.sqrt(dim), _QUERY_DEVIATIONS * size / math.sqrt(3)
-        for at in range(probe.address, probe.address + probe.size, block_bytes):
+        for at in range(probe.address, probe.address + probe.length, block_bytes):
             self.prefetcher.reach(at + block_bytes - probe.address)
             norms, scales, errors = load(at + 64), load(at + 128), load(at + 192)
             dots = nibble_dot(at + _BLOCK_HEADER, address_of(self.rounded), dim) - splat(
@@ -78,7 +78,7 @@ class NibbleScanner(Scanner[CodeFilter]):
                     passed[kept] = entry(min(by_code, by_query), load32(at + 4 * i))
                     kept += 1
         for i in range(LANES):
-            read -= load32(probe.address + probe.size - block_bytes + 4 * i) == LAST_ROW
+            read -= load32(probe.address + probe.length - block_bytes + 4 * i) == LAST_ROW
         return read, kept
 
 

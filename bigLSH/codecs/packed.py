@@ -84,7 +84,7 @@ def read_rows(probe: np.record, out: np.ndarray) -> int:
     count, width, row_bits = load16(address + 8), load8(address + 10), load8(address + 11)
     if not (0 < count <= MOST_IN_RECORD and row_bits <= min(width, 32) and width <= _WIDEST):
         return -1
-    if probe.size != _HEADER + (count * width + 7 >> 3):
+    if probe.length != _HEADER + (count * width + 7 >> 3):
         return -1
     least, most = probe.first_key - first_key, probe.last_key - first_key
     start, end = 0, count

@@ -250,10 +250,10 @@ class SignScanner(Scanner[CodeFilter]):
         self.lead, self.ahead_at, self.ahead_end = lead, at, end
 
     def _span(self, probe: np.record) -> tuple[int, int]:
-        if probe.state != FOUND or probe.size <= _HEADER:
+        if probe.state != FOUND or probe.length <= _HEADER:
             return 0, 0
         at_home, rows = load32(probe.address + 4), _rows_to_read(probe, self.proves)
-        size = min(_entries_at(rows, at_home, len(self.residual)), probe.size)
+        size = min(_entries_at(rows, at_home, len(self.residual)), probe.length)
         return probe.address + (
             _HEADER if self.proves else _blocks_at(at_home)
         ), probe.address + size
@@ -287,7 +287,7 @@ class SignScanner(Scanner[CodeFilter]):
             return 0, 0
         count, at_home, block_bytes = load32(probe.address), load32(probe.address + 4), 64 + 2 * dim
         self.entries = probe.address + _entries_at(count, at_home, dim)
-        whole = self.entries + count * self.entry_bytes == probe.address + probe.size
+        whole = self.entries + count * self.entry_bytes == probe.address + probe.length
         if not (whole and at_home <= count <= MOST_IN_RECORD):
             return -1, 0
         self.slot, self.proves = probe.slot, proves
@@ -311,8 +311,8 @@ class SignScanner(Scanner[CodeFilter]):
             half = max(1.0, rule.deviations / BOUND_DEVIATIONS) * _BOUND_STEP / spread
         # The estimate is to_centre + K + scale * (slope * sum + offset).
         slope, offset = (
-            -4 * figures.size,
-            2 * figures.size * (2 * figures.negatives + figures.levels),
+            -4 * figures.step,
+            2 * figures.step * (2 * figures.negatives + figures.levels),
         )
         slack = self.slack / spread
         eased = splat(offset - (slack if proves else max(slack, 2 * half * reach)))
@@ -374,7 +374,7 @@ class SignScanner(Scanner[CodeFilter]):
         error, scale = _high(word), _high(word << 16)
         low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
         codes = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
-        estimate = self.to_centre + constant - 2 * figures.size * scale * codes
+        estimate = self.to_centre + constant - 2 * figures.step * scale * codes
         slack, half = self.slack * scale * _LONGEST_LEVELS * math.sqrt(dim), self.margin * error
         lowered = estimate - self.centre_slack
         if self.proves:
@@ -393,7 +393,7 @@ class SignBlocks(ResidualCodec):
         self.record_rows = max(LANES, most & -LANES)
 
     def encode(self, residuals: np.ndarray, vectors: np.ndarray, block: int) -> np.ndarray:
-        """The payloads of rotated rows. For rows at home, give the size of the rotation's blocks."""
+        """The payloads of rotated rows. For rows at home, `block` is that of the rotation."""
         payloads = np.empty((len(residuals), self.payload_words), np.uint32)
         centres = residuals[:, :0] if len(self.centres.offsets) else vectors - residuals
         scratch = np.empty((2, self.dim), np.float32), np.empty(self.dim, np.uint8)

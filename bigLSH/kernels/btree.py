@@ -21,7 +21,7 @@ PROBE = np.dtype(
         (name, "i8")
         for name in (
             *("table", "first_key", "last_key", "slot", "turn"),
-            *("state", "address", "size", "filed_under", "next_leaf"),
+            *("state", "address", "length", "filed_under", "next_leaf"),
         )
     ]
     + [("to_centre", "f8"), ("to_centre_error", "f8")]  # squared, where a bucket has a centre
@@ -64,7 +64,7 @@ class Tables(Struct):
         inside = page >= 2 and page < self.file_bytes[segment] // size
         probe.state = _DESCENDING if inside else BROKEN
         probe.address = self.guards[segment].address + (page * size if inside else 0)
-        probe.size = size
+        probe.length = size
 
     @step
     def start(self, segment: int, probe: np.record, least: int) -> None:
@@ -107,7 +107,7 @@ class Tables(Struct):
             if remember:
                 self._remember(page, low, count)
             probe.address = self.guards[segment].address + place
-            probe.size, probe.filed_under = load32(node) if place else 0, filed_under
+            probe.length, probe.filed_under = load32(node) if place else 0, filed_under
         elif probe.next_leaf > probe.filed_under:
             self.start(segment, probe, probe.next_leaf)
         else:
@@ -136,7 +136,7 @@ class Tables(Struct):
             if entry:
                 probe.state, probe.filed_under = FOUND, last_posting(probe.first_key)
                 probe.address = guard.address + (entry >> _SIZE_BITS)
-                probe.size = entry & (1 << _SIZE_BITS) - 1
+                probe.length = entry & (1 << _SIZE_BITS) - 1
             else:
                 self.start(segment, probe, posting(probe.first_key, 0))
         for _ in range(_MAX_DEPTH):
@@ -161,11 +161,13 @@ class Tables(Struct):
         self.coldness = coldness_after(self.coldness, first, last)
         for i in range(len(probes) if self.coldness else 0):
             if i == 0 or probes[i].address != probes[i - 1].address:
-                read_soon(self.guards[segment], probes[i].address, probes[i].size)
+                read_soon(self.guards[segment], probes[i].address, probes[i].length)
 
     def holds(self, segment: int, probe: np.record) -> bool:
         """Whether the probe stands on a record that can be read."""
-        if probe.state == FOUND and not is_intact(self.guards[segment], probe.address, probe.size):
+        if probe.state == FOUND and not is_intact(
+            self.guards[segment], probe.address, probe.length
+        ):
             probe.state = BROKEN
         return probe.state == FOUND
 

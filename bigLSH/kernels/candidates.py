@@ -61,7 +61,7 @@ class Candidates(Struct):
         slot.mask = 2 * slot.mask + 1
         self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
         for i in range(slot.first, slot.next):
-            self.is_new(slot, np.int64(self.met[i].row))
+            self.is_new(slot, int(np.int64(self.met[i].row)))
 
     @step
     def estimate(self, slot: np.record, k: int, reach: float) -> None:

@@ -71,8 +71,8 @@ def append(
         disk.write(path, data[part], offset, column.chunk_bytes)
         unsynced.update([path] if offset else [path, path.parent])
     if column.tail_sum is not None:
-        part, before = folder / column.name, column.rows * column.row_bytes
-        tail_sum = sums.extend(part, np.asarray(data), before, column.tail_sum, block, unsynced)
+        own, before = folder / column.name, column.rows * column.row_bytes
+        tail_sum = sums.extend(own, np.asarray(data), before, column.tail_sum, block, unsynced)
         column = replace(column, tail_sum=tail_sum)
     checksum = zlib.crc32(data, column.checksum)
     return replace(column, rows=column.rows + len(rows), checksum=checksum)

@@ -151,11 +151,10 @@ class Snapshot:
         guards = np.concatenate([unguarded(0), *(self.segment(own).guard for own in listed)])
         first = guards[:1].tobytes(), *(segment.name for segment in listed[:1]), numbered_keys
         directory = self._once(first, lambda: np.zeros(numbered_keys, np.int64))
-        sizes = (
-            np.array([getattr(s, name) for s in listed], "i8") for name in ("size", "page_size")
-        )
+        sizes = np.array([segment.size for segment in listed], np.int64)
+        pages = np.array([segment.page_size for segment in listed], np.int64)
         roots = np.array([segment.roots for segment in listed], np.int64, ndmin=2)
-        return Tables(guards, *sizes, roots, directory)
+        return Tables(guards, sizes, pages, roots, directory)
 
     def model(self) -> dict[str, np.ndarray]:
         def load(blob: Blob) -> np.ndarray:

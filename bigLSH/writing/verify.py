@@ -105,7 +105,7 @@ def _postings(
             raise view.snapshot.damage(segment.name)
         found = probes[1 : 1 + count]
         ends, starts = found["filed_under"], found["address"] - data.ctypes.data
-        extents = zip(ends.tolist(), starts.tolist(), found["size"].tolist(), strict=True)
+        extents = zip(ends.tolist(), starts.tolist(), found["length"].tolist(), strict=True)
         records = [content.codec.postings(end, data[at : at + size]) for end, at, size in extents]
         postings = np.concatenate(records)
         # A lookup goes to the first record filed at or after a posting, and trusts its key order.

@@ -2,20 +2,13 @@
 
 import numpy as np
 import pytest
-from families.trials import CASES, around, by_hashing, fewest_successes, redrawn_views
+from families.trials import CASES, around, assert_recall, by_hashing, redrawn_views
 
 import bigLSH
 
 NEIGHBOURS, SEEDS, TABLES = 64, 150, 4
 # Too many for the home buckets to reach either recall.
 HASHES = {"e2lsh": 9, "crosspolytope": 4, "cauchy": 4, "bitsampling": 12, "minhash": 12}
-
-
-def assert_recall(found, recall):
-    """`found` is (seeds, neighbours). Neighbours share a seed's luck, so seeds are the trials."""
-    assert found.sum(axis=0).min() >= fewest_successes(len(found), recall, found.shape[1])
-    by_seed = found.mean(axis=1)
-    assert by_seed.mean() >= recall - 3.5 * by_seed.std() / np.sqrt(len(found))
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

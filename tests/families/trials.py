@@ -8,8 +8,8 @@ import numpy as np
 from scipy.stats import binom
 
 import bigLSH
-from bigLSH.families import FAMILIES
-from bigLSH.families.base import Method, Sample
+from bigLSH import families
+from bigLSH.families.base import Sample
 from bigLSH.kernels.ranking import ANSWERED
 from bigLSH.kernels.request import ALL, NEAREST, Request
 from bigLSH.kernels.rows import as_rows
@@ -18,6 +18,7 @@ from bigLSH.searching.reader import Reader
 from bigLSH.sets import Sets
 from bigLSH.store import segments
 from bigLSH.store.snapshot import Snapshot
+from bigLSH.writing.sorting import Run
 
 DIM, BITS, MEMBERS = 24, 400, 100
 CHANCE_OF_FALSE_ALARM = 1e-4
@@ -79,11 +80,11 @@ def as_sample(metric, points, rows=None):
     return Sample(as_stored(metric, points), rows or len(points), dim)
 
 
-def drawn(settings, sample, seed, plan=None):
-    kind = FAMILIES[settings.family]
+def drawn(settings, sample, seed, plan=None, data=None):
+    kind = families.choose(settings)
     plan = plan or kind.make_plan(sample, settings)
     blank = kind(settings, sample.dim, plan, {})
-    return kind(settings, sample.dim, plan, blank.fit(sample, None, np.random.default_rng(seed), 1))
+    return kind(settings, sample.dim, plan, blank.fit(sample, data, np.random.default_rng(seed), 1))
 
 
 def fewest_successes(trials, chance, tests=1):
@@ -92,6 +93,13 @@ def fewest_successes(trials, chance, tests=1):
 
 def most_successes(trials, chance, tests=1):
     return binom.isf(CHANCE_OF_FALSE_ALARM / tests, trials, chance)
+
+
+def assert_recall(found, recall):
+    """`found` is (seeds, neighbours). Neighbours share a seed's luck, so seeds are the trials."""
+    assert found.sum(axis=0).min() >= fewest_successes(len(found), recall, found.shape[1])
+    by_seed = found.mean(axis=1)
+    assert by_seed.mean() >= recall - 3.5 * by_seed.std() / np.sqrt(len(found))
 
 
 def redrawn_views(points, folder, seeds, **options):
@@ -103,12 +111,14 @@ def redrawn_views(points, folder, seeds, **options):
     view = Reader(folder / "index").view()
     sample, rows = as_sample(options["metric"], points), range(len(points))
     for seed in range(seeds):
-        family = drawn(view.settings, sample, seed, view.family.plan)
+        family = drawn(view.settings, sample, seed, view.family.plan, view)
         hashed = family.hash(sample.points)
-        postings = np.sort(hashed.keys.astype(np.int64) << 32 | np.arange(len(rows)))
+        run = Run(rows, family.tables, family.copies, family.codec.payload_words)
+        run.fill(rows, hashed)
+        run.sort(1)
 
-        def records(table, page, family=family, postings=postings, hashed=hashed):
-            return family.records([(postings[table], hashed.payloads)], rows, page)
+        def records(table, page, family=family, run=run):
+            return family.records(run.blocks(table), rows, page)
 
         block, snapshot = view.manifest.block_bytes, Snapshot(folder, view.manifest)
         segment = segments.write(folder / "tables", rows, family.tables, block, records)
@@ -123,8 +133,9 @@ def redrawn_views(points, folder, seeds, **options):
 def by_hashing(view, query, recall, *, radius=None, k=0, c=1.0):
     """The rows found and the probes made, where `within` or `search` might prefer a scan."""
     limit = np.inf if k else radius
-    request = Request(NEAREST if k else ALL, view.everything, recall, k=k, limit=limit, c=c)
-    method = Method("proved", recall, view.family.rule(recall))
+    request = Request(NEAREST if k else ALL, view.everything, recall, True, k, limit, c)
+    (method,) = view.family.methods(request, view)
+    assert method.promise == "proved"
     hits = answer(view, as_stored(view.metric.name, [query]), Plan(request, [method]))
     (stats,) = hits.stats
     assert (stats["outcome"], stats["method"]) == (ANSWERED, 0)

@@ -44,7 +44,7 @@ def scanned(scanner, query, record, keys, reach, rule, **fields):
     """The postings read under the first and last of `keys`, and the priorities and items passed."""
     data, passed = np.frombuffer(bytes(record) + bytes(8), "u1"), np.zeros(MOST_IN_RECORD, "i8")
     probes = probes_for(keys[:1])
-    fields |= {"last_key": keys[1], "address": data.ctypes.data, "size": len(record)}
+    fields |= {"last_key": keys[1], "address": data.ctypes.data, "length": len(record)}
     for name, value in (fields | {"state": FOUND}).items():
         probes[name] = value
     scanner.record, query = data, np.array(query, np.float32)  # it may be read again, to refine

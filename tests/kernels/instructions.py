@@ -73,8 +73,8 @@ def check():
         assert low_bits == codes[0, :dim] % 8 @ query[:dim]
         assert plane == np.packbits(panels[1][:64] & 32, bitorder="little").view(np.int64)[0]
         assert checksum == google_crc32c.value(panels[1][1 : len(query) + 4].tobytes())
-        errors = floats - figures["size"] * rounded
-        assert np.abs(errors).max() <= 0.5001 * figures["size"] and np.abs(rounded).max() >= 31
+        errors = floats - figures["step"] * rounded
+        assert np.abs(errors).max() <= 0.5001 * figures["step"] and np.abs(rounded).max() >= 31
         found = figures[["squares", "levels", "error"]].tolist()
         np.testing.assert_allclose(
             found, [floats @ floats, rounded.sum(), np.linalg.norm(errors)], 1e-3

@@ -71,7 +71,7 @@ def record(probe):
     assert probe["state"] in (FOUND, PAST_END)
     if probe["state"] == PAST_END:
         return None
-    value = ctypes.string_at(int(probe["address"]), probe["size"])
+    value = ctypes.string_at(int(probe["address"]), probe["length"])
     return int(probe["filed_under"]).to_bytes(8, "big"), value
 
 
@@ -138,7 +138,7 @@ def test_random_damage_never_leads_outside_the_file_or_backwards(trees, rng, tab
         assert np.isin(probes["state"], [FOUND, PAST_END, BROKEN]).all()
         found = probes[probes["state"] == FOUND]
         starts = found["address"] - data.ctypes.data
-        assert (starts >= 0).all() and (starts + found["size"] <= size).all()
+        assert (starts >= 0).all() and (starts + found["length"] <= size).all()
         assert (found["filed_under"] >= found["first_key"] << 32).all()
 
 

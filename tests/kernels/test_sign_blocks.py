@@ -62,7 +62,10 @@ def decoded(record, dim):
 def filtered(record, query, reach, deviations, centre=None, proves=False, **fields):
     """The scanner, and what `scanned` gives."""
     scanner = codec_for(len(query), centre).scanner(None, 1)
-    rule, keys = CodeFilter(0, 0, deviations=deviations, fine_deviations=deviations, proves=proves), (BUCKET, BUCKET)
+    rule, keys = (
+        CodeFilter(0, 0, deviations=deviations, fine_deviations=deviations, proves=proves),
+        (BUCKET, BUCKET),
+    )
     to_centre = 0 if centre is None else np.square(query - centre).sum()
     fields = {"filed_under": BUCKET << 32, "to_centre": to_centre} | fields
     return scanner, *scanned(scanner, query, record, keys, reach, rule, **fields)
@@ -113,7 +116,7 @@ def test_a_rows_priority_is_the_least_reach_at_which_it_passes(rng, dim, count, 
     _, coarse, fine, errors = decoded(record, dim)
     scanner, read, bounds, places = filtered(record, query, np.inf, wide, centre)
     assert (read, places.tolist()) == (count, list(range(count)))
-    rounded = scanner.figures[0]["size"] * scanner.rounded[0]
+    rounded = scanner.figures[0]["step"] * scanner.rounded[0]
     slack = 2 * 5 * np.linalg.norm(query - rounded) / np.sqrt(dim)
     least, most = refined(scanner, places)
     lengths = np.linalg.norm(coarse.vectors, axis=1)

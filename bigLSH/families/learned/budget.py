@@ -40,7 +40,7 @@ def least_threshold(miss: float, dim: int) -> float:
 
 
 def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:
-    """For the 1-bit code, and for the fine one, whose errors are so small that margins are cheap."""
+    """For the 1-bit code, and for the fine one, whose small errors make margins cheap."""
     edge = _EDGE_SHARES[by_radius] * miss
     return NormalDist().inv_cdf(1 - edge), NormalDist().inv_cdf(1 - _FINE_SHARE * edge)
 

@@ -37,7 +37,7 @@ def _as_present(old: Arrays) -> Arrays:
     owners = old["group_of_panel"][buckets // LANES]
     is_real = buckets - old["first_buckets"][owners] < old["sizes"][owners]
     none, padded_groups = np.zeros(0, np.float32), np.arange(LANES * len(panels))
-    extents = np.where(is_real, np.c_[[np.inf, 0, 1]], np.c_[[-np.inf, 0, 0]]).astype(np.float32)
+    extents = np.array([np.where(is_real, np.inf, -np.inf), 0 * is_real, is_real], np.float32)
     return old | {
         "rotation": np.zeros((0, 1, 1), np.float32),
         "origins": groups,

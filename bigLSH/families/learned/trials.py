@@ -50,4 +50,5 @@ def made_up(rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> l
     """Points on a line from each row: beside it, between rows, deep inside the data and outside."""
     another, middle = others[rng.integers(len(others), size=len(rows))], others.mean(axis=0)
     lines = (another, 0.01, 0.2), (another, 0.4, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
-    return [rows + rng.uniform(*steps, (len(rows), 1)) * (end - rows) for end, *steps in lines]
+    shape = len(rows), 1
+    return [rows + rng.uniform(low, high, shape) * (end - rows) for end, low, high in lines]

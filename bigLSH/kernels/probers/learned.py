@@ -113,7 +113,7 @@ class LearnedProber(Prober[StopRule]):
 
     @step
     def _has_few_left(self, slot: int, reach: float, rule: StopRule) -> bool:
-        """Whether it costs little to read all that geometry cannot rule out, as in few dimensions."""
+        """Whether all that geometry cannot rule out is little to read, as in few dimensions."""
         router, closed, left = self.router, 0, 0
         for group in range(len(self.group_radii)):
             closed += not router.is_open[slot, group] and self._may_reach(slot, group, reach)

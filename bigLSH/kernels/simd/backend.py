@@ -1,7 +1,7 @@
 """A code generator beside numba's own, so that the user's functions compile as they always did.
 
-numba links and optimises each function together with all that it calls, and makes machine code of it, so a
-step five calls deep is compiled six times. Here that is done once, for the kernel.
+numba links and optimises each function together with all that it calls, and makes machine code of
+it, so a step five calls deep is compiled six times. Here that is done once, for the kernel.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from bigLSH.kernels.simd import processors
 
 class _Library(codegen.JITCodeLibrary):
     is_step = False
+    _linking_libraries: list[Any]
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout

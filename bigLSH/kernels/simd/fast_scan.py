@@ -1,8 +1,8 @@
 """Dot products of 1-bit codes by table lookups in registers (FastScan: André et al., 2015).
 
-Each 64 dimensions make 16 groups: group g is the dimensions g, g + 16, g + 32 and g + 48, whose bits
-make a nibble. Sixteen rows take two 64-byte lines for them. Byte 16 p + r of line j belongs to row
-r, and has the group 8 j + p in its low nibble and 8 j + 4 + p in its high one.
+Each 64 dimensions make 16 groups: group g is the dimensions g, g + 16, g + 32 and g + 48, whose
+bits make a nibble. Sixteen rows take two 64-byte lines for them. Byte 16 p + r of line j belongs to
+row r, and has the group 8 j + p in its low nibble and 8 j + 4 + p in its high one.
 """
 
 from typing import Any
@@ -61,7 +61,8 @@ def _look_up(builder: Any, tables: Any, nibbles: Any) -> Any:
             ]
             while len(parts) > 1:
                 whole = range(2 * parts[0].type.count)
-                parts = [pick(builder, *parts[i : i + 2], whole) for i in range(0, len(parts), 2)]
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [pick(builder, low, high, whole) for low, high in pairs]
             return parts[0]
     found = LINE(None)
     for i in range(64):
@@ -86,7 +87,7 @@ def table_sums(_: Any, codes: Any, tables: Any, dim: Any) -> Any:
     """Lanes of each row's sum of its groups' entries, given both addresses."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        codes, tables, lines = *values[:2], builder.lshr(values[2], I64(5))
+        codes, tables, lines = values[0], values[1], builder.lshr(values[2], I64(5))
         whole, odd, both = (
             cgutils.alloca_once_value(builder, t(None)) for t in (WORDS, _SHORTS, _SHORTS)
         )
@@ -141,8 +142,8 @@ def _write_tables(builder: Any, rounded: Any, tables: Any) -> None:
 
 
 _tables_of = operation(types.void(types.int64, types.int64), _write_tables)
-# What a query is rounded to: `size` times int8 levels, which miss it by the length `error`.
-ROUNDED = np.dtype([(name, "f8") for name in ("squares", "size", "levels", "negatives", "error")])
+# What a query is rounded to: `step` times int8 levels, which miss it by the length `error`.
+ROUNDED = np.dtype([(name, "f8") for name in ("squares", "step", "levels", "negatives", "error")])
 
 
 @step
@@ -164,7 +165,7 @@ def prepare(
         errors = multiply_add(whole - scaled, whole - scaled, errors)
     for i in range(0, dim, 64):
         _tables_of(address_of(rounded) + i, address_of(tables) + 4 * i)
-    figures.squares, figures.size, figures.levels = total(squares), size, total(levels)
+    figures.squares, figures.step, figures.levels = total(squares), size, total(levels)
     figures.negatives, figures.error = (
         (total(sizes) - total(levels)) / 2,
         size * total(errors) ** 0.5,

@@ -8,7 +8,7 @@ import inspect
 import struct
 from functools import cache
 from hashlib import blake2b
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, cast, dataclass_transform
 
 import numpy as np
 from numba.core import cgutils, types
@@ -82,7 +82,7 @@ class Struct:
         assert len(values) == len(self._fields)
         for name, field in self._fields.items():
             field.__set__(self, values[name])
-        self._numba_type_ = _struct_type(type(self), tuple(self._forms.items()))
+        self._numba_type_ = _struct_type(cast(Any, type(self)), tuple(self._forms.items()))
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
