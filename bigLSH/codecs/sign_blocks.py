@@ -64,7 +64,7 @@ _ENTRY_HEADER = 12
 _QUERY_DEVIATIONS = 5.0  # the usual margin for rounding the query
 _FLOAT_ROUNDING, _RADIUS_ROUNDING = 4e-6, 1 + 1e-5
 # A scan waits for memory, and for the translation of addresses, not for arithmetic.
-_LEAD_BYTES, _PAGES_AHEAD, _HEADERS_AHEAD = 3072, 3, 10
+_LEAD_BYTES, _AHEAD = 3072, 4
 
 
 @inline
@@ -214,8 +214,12 @@ class SignScanner(Scanner[CodeFilter]):
     tables: np.ndarray
     sums: np.ndarray  # of each row of the record
     masks: np.ndarray  # a bit for each row that passed
-    found: np.ndarray  # of the rows that passed: estimates, half margins and slacks
+    busy: np.ndarray  # the blocks that have such a row
+    reaches: np.ndarray  # the least of each row in those
     entry_bytes: int
+    root_dim: float
+    spread: float  # its inverse
+    lead: int  # the blocks by which prefetching is ahead
     # The record at hand.
     slot: int = 0
     entries: int = 0
@@ -228,49 +232,37 @@ class SignScanner(Scanner[CodeFilter]):
     ahead: int = 0
     ahead_at: int = 0
     ahead_end: int = 0
-    lead: int = 0
 
     def begin(self, slot: int, query: int) -> None:
         if len(self.centres.offsets) == 0:
-            prepare(
-                query, len(self.residual), self.figures[slot], self.rounded[slot], self.tables[slot]
-            )
+            self._prepare(slot, query)
 
-    def _prefetch(self, probes: np.ndarray, used: int) -> None:
-        """Keep a few kilobytes ahead of the scan, from one record into the next."""
-        lead, at, end = self.lead - used, self.ahead_at, self.ahead_end
-        while lead < _LEAD_BYTES:
-            if at >= end:
-                at, end = self._next_span(probes)
-                if at >= end:
-                    break
-            prefetch(at)
-            prefetch(at + 64)
-            at, lead = at + 128, lead + min(128, end - at)
-        self.lead, self.ahead_at, self.ahead_end = lead, at, end
+    def _prepare(self, slot: int, query: int) -> None:
+        dim = len(self.residual)
+        prepare(query, dim, self.figures[slot], self.rounded[slot], self.tables[slot])
 
-    def _span(self, probe: np.record) -> tuple[int, int]:
-        if probe.state != FOUND or probe.length <= _HEADER:
-            return 0, 0
-        at_home, rows = load32(probe.address + 4), _rows_to_read(probe, self.proves)
-        size = min(_entries_at(rows, at_home, len(self.residual)), probe.length)
-        return probe.address + (
-            _HEADER if self.proves else _blocks_at(at_home)
-        ), probe.address + size
+    def _prefetch_block(self, probes: np.ndarray, block_bytes: int) -> None:
+        """The next of a stream that runs from one record into another."""
+        if self.ahead_at >= self.ahead_end and self.ahead + 1 < len(probes):
+            self._next_span(probes, block_bytes)
+        if self.ahead_at < self.ahead_end:
+            for line in range(0, block_bytes, 64):
+                prefetch(self.ahead_at + line)
+            self.ahead_at += block_bytes
 
     @step
-    def _next_span(self, probes: np.ndarray) -> tuple[int, int]:
-        at = end = 0
-        while at >= end and self.ahead + 1 < len(probes):
-            self.ahead += 1
-            prefetch(probes[min(self.ahead + _HEADERS_AHEAD, len(probes) - 1)].address)
-            last = min(self.ahead + _PAGES_AHEAD + 1, len(probes))
-            for later in range(self.ahead + _PAGES_AHEAD if self.ahead else 0, last):
-                at, end = self._span(probes[later])
-                for page in range((at | 4095) + 1, end, 4096):
-                    prefetch(page)
-            at, end = self._span(probes[self.ahead])
-        return at, end
+    def _next_span(self, probes: np.ndarray, block_bytes: int) -> None:
+        self.ahead += 1
+        probe, later = probes[self.ahead], probes[min(self.ahead + _AHEAD, len(probes) - 1)]
+        for line in range(0, 256 if self.proves else 64, 64):  # its header, and its bounds
+            prefetch(later.address + line)
+        if not self.proves:  # so that the addresses of its other pages are translated
+            for page in range(4096, min(later.length, 3 * 4096), 4096):
+                prefetch(later.address + page)
+        if probe.state == FOUND and probe.length > _HEADER:
+            blocks = _rows_to_read(probe, self.proves) + LANES - 1 >> 4
+            self.ahead_at = probe.address + _blocks_at(load32(probe.address + 4))
+            self.ahead_end = self.ahead_at + min(blocks * block_bytes, probe.length)
 
     @step
     def scan(
@@ -286,84 +278,80 @@ class SignScanner(Scanner[CodeFilter]):
         if key_in(probe.filed_under) != probe.first_key:
             return 0, 0
         count, at_home, block_bytes = load32(probe.address), load32(probe.address + 4), 64 + 2 * dim
-        self.entries = probe.address + _entries_at(count, at_home, dim)
-        whole = self.entries + count * self.entry_bytes == probe.address + probe.length
+        self.entries = entries = probe.address + _entries_at(count, at_home, dim)
+        whole = entries + count * self.entry_bytes == probe.address + probe.length
         if not (whole and at_home <= count <= MOST_IN_RECORD):
             return -1, 0
         self.slot, self.proves = probe.slot, proves
         if place == 0 or self.ahead < place:
-            self.ahead, self.ahead_at, self.ahead_end, self.lead = place - 1, 0, 0, 0
-        self._prefetch(probes, _blocks_at(at_home) - _HEADER if proves else 0)
+            self.ahead, self.ahead_at, self.ahead_end = place - 1, 0, 0
+            for _ in range(self.lead):
+                self._prefetch_block(probes, block_bytes)
 
-        figures, tables = self.figures[probe.slot], self.tables[probe.slot]
+        figures, tables = self.figures[probe.slot], address_of(self.tables[probe.slot])
         self.to_centre, self.centre_slack = probe.to_centre, probe.to_centre_error
         if len(self.centres.offsets):
             self.centres.residual(query, probe.first_key, self.residual)
-            prepare(address_of(self.residual), dim, figures, self.rounded[probe.slot], tables)
+            self._prepare(probe.slot, address_of(self.residual))
             self.to_centre, self.centre_slack = figures.squares, 0.0
         self.to_centre *= 1 - _FLOAT_ROUNDING
         # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
-        spread, reach = 1 / math.sqrt(dim), min(reach, 1e18)
-        self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * spread)
-        self.margin = 1.0 if proves else rule.fine_deviations * spread
-        half = _SIGN_ERROR * rule.deviations
+        self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)
+        self.margin = 1.0 if proves else rule.fine_deviations * self.spread
+        half, reach = _SIGN_ERROR * rule.deviations, min(reach, 1e18)
         if proves:
-            half = max(1.0, rule.deviations / BOUND_DEVIATIONS) * _BOUND_STEP / spread
+            half = max(1.0, rule.deviations * (1 / BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
         # The estimate is to_centre + K + scale * (slope * sum + offset).
-        slope, offset = (
-            -4 * figures.step,
-            2 * figures.step * (2 * figures.negatives + figures.levels),
-        )
-        slack = self.slack / spread
+        slope, slack = splat(-4 * figures.step), self.slack * self.root_dim
+        offset = 2 * figures.step * (2 * figures.negatives + figures.levels)
         eased = splat(offset - (slack if proves else max(slack, 2 * half * reach)))
         limit = splat(reach * reach - self.to_centre + self.centre_slack)
 
         read, first = _rows_to_read(probe, proves), probe.address + _blocks_at(at_home)
-        blocks, masks, sums = read + LANES - 1 >> 4, self.masks, address_of(self.sums)
-        for block in range(blocks):
+        masks, sums, bounds = self.masks, address_of(self.sums), probe.address + _HEADER
+        busy, busy_count = self.busy, 0
+        for block in range(read + LANES - 1 >> 4):
             at = first + block * block_bytes
-            self._prefetch(probes, block_bytes)
-            own = table_sums(at + 64, address_of(tables), dim)
+            self._prefetch_block(probes, block_bytes)
+            own = table_sums(at + 64, tables, dim)
             store(sums + 64 * block, own)
-            own = multiply_add(own, splat(slope), eased)
+            own = multiply_add(own, slope, eased)
             if proves:
-                bounds = load_uint8(probe.address + _HEADER + LANES * block)
-                own = multiply_add(bounds, splat(-2 * half * reach), own)
-            masks[block] = at_most(
-                multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit
-            )
+                own = multiply_add(load_uint8(bounds + LANES * block), splat(-2 * half * reach), own)
+            mask = at_most(multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit)
+            masks[block], busy[busy_count] = mask, block
+            busy_count += mask != 0
+            if not proves:  # which passes too few for this to pay
+                wanted = entries + (LANES * block + trailing_zeros(mask)) * self.entry_bytes
+                prefetch(at + (wanted - at) * (mask != 0))
+        if busy_count == 0:
+            return read, 0
 
-        kept, estimates, halves = 0, self.found[0], self.found[1]
+        for i in range(busy_count):
+            block, at = busy[i], first + busy[i] * block_bytes
+            scales, own = load_bfloats(at, 16), load(sums + 64 * block)
+            own = multiply_add(multiply_add(own, slope, splat(offset)), scales, load_bfloats(at, 0))
+            own = own + splat(self.to_centre - self.centre_slack)
+            lowered, halves = larger(own - scales * splat(slack), splat(0)), scales * splat(half)
+            if proves:
+                own, halves = lowered, halves * load_uint8(bounds + LANES * block)
+            least = root(multiply_add(halves, halves, larger(own, splat(0)))) - halves
+            store(address_of(self.reaches) + 64 * block, smaller(least, root(lowered)))
+        kept = 0
         for start in range(0, read, 64):
             passing = load64(address_of(masks) + (start >> 3))
             passing &= -1 if read - start >= 64 else (1 << read - start) - 1
             while passing:
                 row = start + trailing_zeros(passing)
+                passed[kept], kept = entry(self.reaches[row], row), kept + 1
                 passing &= passing - 1
-                word = load32(first + (row >> 4) * block_bytes + 4 * (row & 15))
-                scale, passed[kept] = _high(word << 16), row
-                estimate = self.to_centre + _high(word) + scale * (slope * self.sums[row] + offset)
-                estimates[kept], self.found[2, kept] = estimate - self.centre_slack, scale * slack
-                halves[kept] = (
-                    scale * half * (load8(probe.address + _HEADER + row) if proves else 1)
-                )
-                kept += 1
-                if kept <= 8:
-                    self.prefetch(row)
-        for i in range(0, kept, LANES):
-            own, halved = load(address_of(estimates[i:])), load(address_of(halves[i:]))
-            lowered = larger(own - load(address_of(self.found[2, i:])), splat(0))
-            own = lowered if proves else larger(own, splat(0))
-            least = smaller(root(multiply_add(halved, halved, own)) - halved, root(lowered))
-            store(address_of(estimates[i:]), least)
-        for i in range(kept):
-            passed[i] = entry(estimates[i], passed[i])
         return read, kept
 
     def prefetch(self, place: int) -> None:
         at = self.entries + place * self.entry_bytes
-        for line in range(at & -64, at + self.entry_bytes, 64):
-            prefetch(line)
+        for line in range(0, self.entry_bytes, 64):
+            prefetch(at + line)
+        prefetch(at + self.entry_bytes - 1)
 
     def row_at(self, place: int) -> int:
         return load32(self.entries + place * self.entry_bytes)
@@ -375,12 +363,12 @@ class SignScanner(Scanner[CodeFilter]):
         low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
         codes = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
         estimate = self.to_centre + constant - 2 * figures.step * scale * codes
-        slack, half = self.slack * scale * _LONGEST_LEVELS * math.sqrt(dim), self.margin * error
+        slack, half = self.slack * scale * _LONGEST_LEVELS * self.root_dim, self.margin * error
         lowered = estimate - self.centre_slack
         if self.proves:
             return least_reach(lowered - slack, half), math.inf
         least = min(least_reach(lowered, half), least_reach(lowered - slack, 0.0))
-        return least, least_reach(estimate, -error / math.sqrt(dim))
+        return least, least_reach(estimate, -error * self.spread)
 
 
 class SignBlocks(ResidualCodec):
@@ -419,6 +407,10 @@ class SignBlocks(ResidualCodec):
             aligned((slots, 4 * self.dim), np.uint8),
             aligned((MOST_IN_RECORD,), np.float32),
             np.zeros(MOST_IN_RECORD // LANES + 4, np.uint16),
-            aligned((3, MOST_IN_RECORD), np.float32),
+            np.zeros(MOST_IN_RECORD // LANES + 1, np.int64),
+            aligned((MOST_IN_RECORD,), np.float32),
             self._entry_bytes,
+            self.dim**0.5,
+            self.dim**-0.5,
+            max(2, _LEAD_BYTES // (64 + 2 * self.dim)),
         )

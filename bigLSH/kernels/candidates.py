@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigLSH.kernels.heap import entry, pop, priority_of, push
+from bigLSH.kernels.heap import entry, priority_of, push, replace_least
 from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.structs import Struct
 
@@ -68,9 +68,9 @@ class Candidates(Struct):
         """Note that a row is about this near at most. The k-th least of these bounds the query."""
         heap = self.estimates[slot.first :]
         if slot.estimates == k:
-            pop(heap, k)
-            slot.estimates -= 1
-        push(heap, slot.estimates, -entry(reach, 0))
-        slot.estimates += 1
+            replace_least(heap, k, -entry(reach, 0))
+        else:
+            push(heap, slot.estimates, -entry(reach, 0))
+            slot.estimates += 1
         if slot.estimates == k:
             slot.reach = min(slot.reach, priority_of(-heap[0]))

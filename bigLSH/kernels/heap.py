@@ -44,8 +44,13 @@ def heapify(heap: np.ndarray, size: int) -> None:
 def pop(heap: np.ndarray, size: int) -> int:
     """Remove and return the least of `size` entries."""
     least = heap[0]
-    _sink(heap, size - 1, 0, heap[size - 1])
+    replace_least(heap, size - 1, heap[size - 1])
     return least
+
+
+@step
+def replace_least(heap: np.ndarray, size: int, packed: int) -> None:
+    _sink(heap, size, 0, packed)
 
 
 @step
@@ -56,3 +61,32 @@ def push(heap: np.ndarray, size: int, packed: int) -> None:
         heap[place] = heap[(place - 1) >> 1]
         place = (place - 1) >> 1
     heap[place] = packed
+
+
+@step
+def bound_on_least(entries: np.ndarray, wanted: int) -> int:
+    """One that `wanted` to twice as many of these distinct entries are at most.
+
+    Counting has no branch to mispredict, and so bisection is several times as fast as a heap.
+    """
+    low = high = entries[0]
+    for i in range(len(entries)):
+        low, high = min(low, entries[i]), max(high, entries[i])
+    while low < high:
+        middle, count = low + (high - low >> 2), 0
+        for i in range(len(entries)):
+            count += entries[i] <= middle
+        if wanted <= count <= 2 * wanted:
+            return middle
+        low, high = (middle + 1, high) if count < wanted else (low, middle)
+    return high
+
+
+@step
+def gather(entries: np.ndarray, above: int, at_most: int, out: np.ndarray) -> int:
+    """Copy those between two bounds, in order, and return how many. `out` may be `entries`."""
+    count = 0
+    for i in range(len(entries)):
+        own = out[count] = entries[i]
+        count += (own > above) & (own <= at_most)
+    return count

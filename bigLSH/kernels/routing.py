@@ -30,23 +30,17 @@ NO_BUCKET = -1
 _FLOAT_ROUNDING = 1e-5
 
 
-@inline
-def _least(values: np.ndarray, first: int, stop: int) -> float:
-    at, lows = address_of(values), splat(math.inf)
-    for i in range(first, stop, LANES):
-        lows = smaller(load(at + 4 * i), lows)
-    return lowest(lows)
-
-
 @step
 def least_of(values: np.ndarray, first: int, stop: int) -> int:
-    """The place of the least, among whole panels."""
-    at, least = address_of(values), splat(_least(values, first, stop))
+    """The place of the first least, among whole panels. It has no branch on the values."""
+    at, lows, place = address_of(values), splat(math.inf), stop
+    for i in range(first, stop, LANES):
+        lows = smaller(load(at + 4 * i), lows)
+    least = splat(lowest(lows))
     for i in range(first, stop, LANES):
         found = at_most(load(at + 4 * i), least)
-        if found:
-            return i + trailing_zeros(found)
-    return first
+        place = min(place, i + trailing_zeros(found) + (found - 1 >> 32 & 1 << 40))
+    return place if place < stop else first
 
 
 @inline
@@ -135,6 +129,7 @@ class Router(Struct):
     to_buckets: np.ndarray  # valid in opened groups, and infinite once taken
     is_open: np.ndarray
     nearest: np.ndarray  # for each group: its nearest centre not yet taken, or that expectation
+    best: np.ndarray  # which centre that is
 
     @step
     def open(self, slot: int, vector: np.ndarray, group: int, certain: bool) -> None:
@@ -146,11 +141,8 @@ class Router(Struct):
     @step
     def refresh(self, slot: int, group: int) -> None:
         firsts = self.buckets.firsts
-        self.nearest[slot, group] = _least(self.to_buckets[slot], firsts[group], firsts[group + 1])
-
-    def best_in(self, slot: int, group: int) -> int:
-        firsts = self.buckets.firsts
-        return least_of(self.to_buckets[slot], firsts[group], firsts[group + 1])
+        best = least_of(self.to_buckets[slot], firsts[group], firsts[group + 1])
+        self.best[slot, group], self.nearest[slot, group] = best, self.to_buckets[slot, best]
 
     def best_group(self, slot: int) -> int:
         return least_of(self.nearest[slot], 0, self.nearest.shape[1])
@@ -193,7 +185,7 @@ def assign(
     level, to_row, to_home = router.buckets, router.to_buckets[0], router.to_buckets[1]
     for row in range(len(vectors)):
         group = router.route(0, vectors[row], False)
-        home, residual = router.best_in(0, group), residuals[0, row]
+        home, residual = router.best[0, group], residuals[0, row]
         buckets[0, row], buckets[1, row] = home, NO_BUCKET
         level.centre(group, home, residual)
         own, to_row[home] = max(to_row[home], 1e-30), math.inf

@@ -10,18 +10,18 @@ import numpy as np
 
 from bigLSH.kernels.btree import BROKEN, Tables
 from bigLSH.kernels.candidates import Candidates
-from bigLSH.kernels.heap import entry, heapify, item_of, pop, priority_of
-from bigLSH.kernels.keys import posting, row_in
+from bigLSH.kernels.heap import bound_on_least, entry, gather, heapify, item_of, pop, priority_of
+from bigLSH.kernels.keys import LAST_ROW, posting, row_in
 from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, UNANSWERED, Hits, Ranker
 from bigLSH.kernels.request import ANY, NEAREST
 from bigLSH.kernels.simd.compiler import kernel, step
 from bigLSH.kernels.simd.machine import clock, prefetch
 from bigLSH.kernels.simd.structs import Struct
-from bigLSH.kernels.stages import ROUND_PROBES, Prober, Rule, Scanner
+from bigLSH.kernels.stages import MOST_PROBES, Prober, Rule, Scanner
 
 _GOING_ON, _OUT_OF_ROOM = -1, -2
 _MOST_WAITING = 1024  # candidates, beyond 8 k, before they are fetched in the midst of a round
-_REFINE_BATCH, _SHORT_FETCH_BATCH, FETCH_BATCH = 16, 16, 64
+_BEYOND_K, _SHORT_FETCH_BATCH, FETCH_BATCH = 4, 16, 64
 _PREFETCHED_ROWS, _PREFETCHED_BYTES = 4, 3072
 # Past this share of the next method's cost, a query goes on only if it is on course to beat it.
 _TRIAL_SHARE = 0.08
@@ -45,6 +45,7 @@ class Search(Struct):
     passed: np.ndarray  # heap entries (least reach, place in the record)
     waiting: np.ndarray  # heap entries (least reach, row)
     batch: np.ndarray  # (2, FETCH_BATCH): the entries at hand, and their rows
+    refined: np.ndarray  # (FETCH_BATCH, 2): what the scanner made of those
 
     @step
     def begin(self, slot: np.record) -> None:
@@ -80,7 +81,7 @@ class Search(Struct):
             spent, budget = self.spent(slot), rule.next_cost
             if spent > _TRIAL_SHARE * budget and spent > budget * max(progress, 1e-9) ** 1.2:
                 return self.finish(slot, UNANSWERED)
-        probes = self.planned[first : first + ROUND_PROBES]
+        probes = self.planned[first : first + MOST_PROBES]
         count = prober.next_probes(slot.number, promised, rule, probes)
         for i in range(count):
             probes[i].slot, probes[i].turn = slot.number, slot.probes + i
@@ -130,7 +131,8 @@ class Search(Struct):
             slot.outcome = DAMAGED
             return
         slot.postings += read
-        self.refine(slot, probes[place].turn, count)
+        if count:
+            self.refine(slot, probes[place].turn, count)
         if slot.next - slot.ranked > _MOST_WAITING + 8 * self.ranker.request.k:
             self.fetch_and_rank(slot)
         if slot.outcome == _GOING_ON and self.spent(slot) > self.rule.next_cost:
@@ -139,33 +141,34 @@ class Search(Struct):
     @step
     def refine(self, slot: np.record, turn: int, count: int) -> None:
         """Look closer at the rows that passed the scan: best first, if that shrinks the reach."""
+        passed, chosen, wanted = self.passed, self.waiting, self.ranker.request.k + _BEYOND_K
+        while self.rule.estimates and count > 2 * wanted and slot.outcome == _GOING_ON:
+            bound = bound_on_least(passed[:count], wanted)
+            self.refine_all(slot, turn, chosen[: gather(passed[:count], -1, bound, chosen)])
+            count = gather(passed[:count], bound, entry(slot.reach, LAST_ROW), passed)
+        self.refine_all(slot, turn, passed[:count])
+
+    @step
+    def refine_all(self, slot: np.record, turn: int, entries: np.ndarray) -> None:
+        """In passes, so that no branch waits for memory or for arithmetic."""
         scanner, candidates, request = self.scanner, self.candidates, self.ranker.request
-        passed, batch, estimating = self.passed, self.batch[0], self.rule.estimates
-        best_first = estimating and count > _REFINE_BATCH
-        if best_first:
-            heapify(passed, count)
-        done = 0
-        while done < count and not (best_first and priority_of(passed[0]) > slot.reach):
-            size = min(_REFINE_BATCH, count - done)
-            for i in range(size):
-                batch[i] = pop(passed, count - done - i) if best_first else passed[done + i]
-                scanner.prefetch(item_of(batch[i]))
-            done += size
-            for i in range(size):
-                coarse, place = priority_of(batch[i]), item_of(batch[i])
-                if coarse > slot.reach:
-                    continue
-                row = scanner.row_at(place)
-                if row >= self.indexed_rows or slot.next == slot.end:
-                    slot.outcome = DAMAGED if row >= self.indexed_rows else _OUT_OF_ROOM
+        for i in range(len(entries)):
+            scanner.prefetch(item_of(entries[i]))
+        for first in range(0, len(entries), FETCH_BATCH):
+            own, rows, refined = entries[first : first + FETCH_BATCH], self.batch[1], self.refined
+            for i in range(len(own)):
+                rows[i] = scanner.row_at(item_of(own[i]))
+                refined[i, 0], refined[i, 1] = scanner.refine(item_of(own[i]), priority_of(own[i]))
+            for i in range(len(own)):
+                if rows[i] >= self.indexed_rows or slot.next == slot.end:
+                    slot.outcome = DAMAGED if rows[i] >= self.indexed_rows else _OUT_OF_ROOM
                     return
-                if not request.selection.admits(slot.query, row):
+                if not request.selection.admits(slot.query, rows[i]):
                     slot.refused += 1
-                elif candidates.is_new(slot, row):
-                    least, most = scanner.refine(place, coarse)
-                    candidates.add(slot, row, turn, coarse, least)
-                    if estimating and most < slot.reach:
-                        candidates.estimate(slot, request.k, most)
+                elif candidates.is_new(slot, rows[i]):
+                    candidates.add(slot, rows[i], turn, priority_of(own[i]), refined[i, 0])
+                    if refined[i, 1] < slot.reach and self.rule.estimates:
+                        candidates.estimate(slot, request.k, refined[i, 1])
 
     @step
     def fetch_and_rank(self, slot: np.record) -> None:

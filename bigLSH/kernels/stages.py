@@ -9,7 +9,7 @@ from bigLSH.kernels.candidates import Candidates
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.structs import Struct
 
-ROUND_PROBES = 64  # the most for one query
+MOST_PROBES = 256  # for one query in one round
 MOST_IN_RECORD = 8192  # postings
 
 

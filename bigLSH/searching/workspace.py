@@ -13,7 +13,7 @@ from bigLSH.kernels.rows import as_rows
 from bigLSH.kernels.scan import TILE_ROWS, scan
 from bigLSH.kernels.search import FETCH_BATCH, Search, search
 from bigLSH.kernels.simd.compiler import specialised
-from bigLSH.kernels.stages import MOST_IN_RECORD, ROUND_PROBES, Rule
+from bigLSH.kernels.stages import MOST_IN_RECORD, MOST_PROBES, Rule
 from bigLSH.searching.view import View
 
 Queries = tuple[np.ndarray, np.ndarray]  # as `as_buffers` gives them
@@ -87,10 +87,11 @@ class Workspace:
             view.manifest.rows,
             np.zeros(slots, SLOT),
             self._search.candidates if self._search else Candidates.with_room(room),
-            np.empty(slots * ROUND_PROBES, PROBE),
-            np.empty(ROUND_PROBES, PROBE),
-            np.empty(slots * ROUND_PROBES, np.int64),
+            np.empty(slots * MOST_PROBES, PROBE),
+            np.empty(MOST_PROBES, PROBE),
+            np.empty(slots * MOST_PROBES, np.int64),
             np.empty(MOST_IN_RECORD, np.int64),
-            np.empty(room, np.int64),
+            np.empty(max(room, MOST_IN_RECORD), np.int64),
             np.empty((2, FETCH_BATCH), np.int64),
+            np.empty((FETCH_BATCH, 2)),
         )

@@ -35,6 +35,6 @@ def random_router(rng, count, dim, beam, as_int8, beam_gap=1e30):
     buckets, places, parents = random_level(rng, origins, sizes, as_int8, 0.5)
     to_groups, roundings, nearest = np.zeros((3, 2, len(middles)), np.float32)
     to_buckets, is_open = np.zeros((2, len(places)), np.float32), np.zeros(nearest.shape, np.uint8)
-    scratch = to_groups, roundings, to_buckets, is_open, nearest
+    scratch = to_groups, roundings, to_buckets, is_open, nearest, np.zeros(nearest.shape, "i8")
     router = Router(groups, buckets, beam, beam_gap, GROUP_WEIGHT, *scratch)
     return router, origins, places, parents

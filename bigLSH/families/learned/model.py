@@ -126,10 +126,9 @@ class Model:
         buckets = level(self.arrays, "bucket", self.arrays["origins"])
         to_groups, roundings, nearest = aligned((3, slots, len(groups.squares)), np.float32)
         to_buckets = aligned((slots, len(buckets.squares)), np.float32)
-        is_open = np.zeros(nearest.shape, np.uint8)
-        return Router(
-            groups, buckets, *self._routing, to_groups, roundings, to_buckets, is_open, nearest
-        )
+        is_open, best = np.zeros(nearest.shape, np.uint8), np.zeros(nearest.shape, np.int64)
+        scratch = to_groups, roundings, to_buckets, is_open, nearest, best
+        return Router(groups, buckets, *self._routing, *scratch)
 
     def assign(self, vectors: np.ndarray, spill: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Each mixed vector's home and second bucket, and its residuals from those."""

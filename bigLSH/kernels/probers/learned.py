@@ -17,7 +17,7 @@ from bigLSH.kernels.simd.compiler import kernel, step
 from bigLSH.kernels.simd.lanes import LANES, at_most, larger, load, multiply_add, root, splat, store
 from bigLSH.kernels.simd.machine import address_of, popcount, trailing_zeros
 from bigLSH.kernels.spaces import Space
-from bigLSH.kernels.stages import ROUND_PROBES, Prober
+from bigLSH.kernels.stages import MOST_PROBES, Prober
 
 _BEFORE_SWEEP = 16  # probes
 _FEW_GROUPS = 6
@@ -50,10 +50,7 @@ class LearnedProber(Prober[StopRule]):
         self.rotation.apply(self.vectors[slot, 0], self.vectors[slot, 1])
         router, state = self.router, self.states[slot]
         group = router.route(slot, self.vectors[slot, 0], rule.proves)
-        state.home, state.to_home = (
-            router.best_in(slot, group),
-            math.sqrt(router.nearest[slot, group]),
-        )
+        state.home, state.to_home = router.best[slot, group], math.sqrt(router.nearest[slot, group])
         state.done, state.swept, state.bias = 0, 0, 0.0
 
     def coded_query(self, slot: int) -> int:
@@ -105,7 +102,7 @@ class LearnedProber(Prober[StopRule]):
             if not router.is_open[slot, group]:
                 self._open(slot, group, reach, rule)
                 continue
-            bucket = router.best_in(slot, group)
+            bucket = router.best[slot, group]
             squared = max(0.0, squared - state.bias * self.spreads[bucket])
             if not math.sqrt(squared) - self.radii[bucket] > reach:
                 return bucket
@@ -196,7 +193,7 @@ class LearnedProber(Prober[StopRule]):
         state, count = self.states[slot], 0
         if self._is_sweeping(slot, rule):
             # Rounds end at round numbers, which keeps the queries of a wave in step.
-            end = (state.swept // ROUND_PROBES + 1) * ROUND_PROBES
+            end = (state.swept // MOST_PROBES + 1) * MOST_PROBES
             while state.swept < end:
                 left = self._sweep(slot, reach, rule)
                 if state.swept >= min(end, len(self.radii)):

@@ -3,7 +3,9 @@
 import numpy as np
 
 from bigLSH.kernels.simd.compiler import inline
-from bigLSH.kernels.stages import ROUND_PROBES, Rule
+from bigLSH.kernels.stages import Rule
+
+_LONGEST_ROUND = 64
 
 
 class MissBound(Rule):
@@ -21,5 +23,5 @@ def aim(probe: np.record, table: int, first_key: int, last_key: int) -> None:
 @inline
 def round_size(done: int, tables: int) -> int:
     """Rounds grow with the work done, which bounds the overshoot. One ends with the home cells."""
-    size = min(ROUND_PROBES, max(2, done // 4))
+    size = min(_LONGEST_ROUND, max(2, done // 4))
     return min(size, tables - done) if done < tables else size
