@@ -51,8 +51,9 @@ from bigLSH.kernels.simd.machine import (
 )
 from bigLSH.kernels.stages import MOST_IN_RECORD, Scanner
 
-BOUND_DEVIATIONS = 2.45  # those that a stored bound stands for
-_BOUND_STEP = 1 / 127  # of |y|; no error is longer than 2 |y|
+_BOUND_DEVIATIONS, _FINE_BOUND_DEVIATIONS = 2.08, 3.4  # those that the stored bounds stand for
+_BOUND_STEP = 1 / 250  # of |y|, than which no error is longer
+_ERROR_STEP = 1 / 72  # of a fine code's scale, for the root mean square of its error
 _SIGN_ERROR = 0.6  # |e| / |y| for normally distributed residuals
 _LONGEST_LEVELS = 3.5  # the most that the root mean square of a fine code's levels can be
 _HEADER = 48  # after LMDB's 16 bytes, this puts the lines of a large record on cache lines
@@ -64,7 +65,7 @@ _ENTRY_HEADER = 12
 _QUERY_DEVIATIONS = 5.0  # the usual margin for rounding the query
 _FLOAT_ROUNDING, _RADIUS_ROUNDING = 4e-6, 1 + 1e-5
 # A scan waits for memory, and for the translation of addresses, not for arithmetic.
-_LEAD_BYTES, _AHEAD = 3072, 4
+_LEAD_BYTES, _AHEAD = 8192, 6
 
 
 @inline
@@ -115,18 +116,26 @@ def _fit(
 
 
 @step
-def _bound(residual: np.ndarray, signs: np.ndarray, scale: float, block: int) -> float:
-    """v.e is within |v| times this for any one v, but for the chance of BOUND_DEVIATIONS."""
+def _bound(
+    residual: np.ndarray, levels: np.ndarray, scale: float, block: int, deviations: float
+) -> float:
+    """v.e is within |v| times this for any one v, but for the chance of so many deviations."""
     widest = bias = 0.0
     for first in range(0, len(residual), block):
-        own = residual[first : first + block]
-        squares, along = dot(own, own), dot(own, signs[first : first + block])
+        own, code = residual[first : first + block], levels[first : first + block]
+        squares, along, coded = dot(own, own), dot(own, code), dot(code, code)
         if squares > 1e-30:
-            widest = max(widest, block - along * along / squares)
+            widest = max(widest, coded * _RADIUS_ROUNDING - along * along / squares)
             bias += (scale * along - squares) ** 2 / squares
         else:
-            bias += block * scale * scale
-    return BOUND_DEVIATIONS * scale * math.sqrt(widest / (block - 1)) + math.sqrt(bias)
+            bias += coded * scale * scale
+    return deviations * scale * math.sqrt(widest / (block - 2)) + math.sqrt(bias)
+
+
+@inline
+def _byte(length: float, unit: float) -> int:
+    """Rounded up."""
+    return int(min(255.0, 1 + length / max(unit, 1e-300)))
 
 
 @kernel
@@ -151,14 +160,16 @@ def _encode(
         payload[_FIGURES] = _bfloat(constant, False) << 16 | _bfloat(scale, False)
         figures[RADIUS], payload[_BOUND] = -1.0, 0
         if block:
-            bound = min(error, _bound(residual, signs, scale, block))
-            share = bound / max(scale * math.sqrt(dim), 1e-300)
-            figures[RADIUS], payload[_BOUND] = (
-                math.sqrt(squares) * _RADIUS_ROUNDING,
-                min(255.0, 1 + share / _BOUND_STEP),
-            )
+            bound = min(error, _bound(residual, signs, scale, block, _BOUND_DEVIATIONS))
+            figures[RADIUS] = math.sqrt(squares) * _RADIUS_ROUNDING
+            payload[_BOUND] = _byte(bound, _BOUND_STEP * scale * math.sqrt(dim))
         scale, figures[_FINE_CONSTANT], error = _fit(residual, squares, levels, centre)
-        payload[_FINE_FIGURES] = _bfloat(error, True) << 16 | _bfloat(scale, False)
+        unit = _ERROR_STEP * scale * math.sqrt(dim)
+        steps, share = _byte(error, unit), 255
+        if block:
+            bound = _bound(residual, levels, scale, block, _FINE_BOUND_DEVIATIONS)
+            share = _byte(bound, steps * unit / 255)
+        payload[_FINE_FIGURES] = steps << 24 | share << 16 | _bfloat(scale, False)
         for turn in range(dim >> 6):
             own_codes = address_of(codes) + 64 * turn
             for line in range(2):
@@ -297,10 +308,11 @@ class SignScanner(Scanner[CodeFilter]):
         self.to_centre *= 1 - _FLOAT_ROUNDING
         # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
         self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)
-        self.margin = 1.0 if proves else rule.fine_deviations * self.spread
+        self.margin = rule.fine_deviations * self.spread
         half, reach = _SIGN_ERROR * rule.deviations, min(reach, 1e18)
         if proves:
-            half = max(1.0, rule.deviations * (1 / BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
+            self.margin = max(1.0, rule.fine_deviations * (1 / _FINE_BOUND_DEVIATIONS)) * (1 / 255)
+            half = max(1.0, rule.deviations * (1 / _BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
         # The estimate is to_centre + K + scale * (slope * sum + offset).
         slope, slack = splat(-4 * figures.step), self.slack * self.root_dim
         offset = 2 * figures.step * (2 * figures.negatives + figures.levels)
@@ -359,14 +371,15 @@ class SignScanner(Scanner[CodeFilter]):
     def refine(self, place: int, coarse: float) -> tuple[float, float]:
         at, figures = self.entries + place * self.entry_bytes, self.figures[self.slot]
         constant, word, dim = pointer(at, np.float32)[1], load32(at + 8), len(self.residual)
-        error, scale = _high(word), _high(word << 16)
+        scale = _high(word << 16)
+        error = (word >> 24) * (_ERROR_STEP * self.root_dim) * scale
         low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
         codes = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
         estimate = self.to_centre + constant - 2 * figures.step * scale * codes
         slack, half = self.slack * scale * _LONGEST_LEVELS * self.root_dim, self.margin * error
         lowered = estimate - self.centre_slack
         if self.proves:
-            return least_reach(lowered - slack, half), math.inf
+            return least_reach(lowered - slack, half * (word >> 16 & 255)), math.inf
         least = min(least_reach(lowered, half), least_reach(lowered - slack, 0.0))
         return least, least_reach(estimate, -error * self.spread)
 

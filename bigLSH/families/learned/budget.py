@@ -13,6 +13,7 @@ _HARD_SHARE, _WIDE_MARGINS = 0.9, 0.998
 # The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
 # inside it, and a query that loses one looks further. A radius has neither to help it.
 _EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1
+_FINE_PROOF_SHARE = 0.02
 
 
 def recall_tried(miss: float, is_usual: bool) -> float:
@@ -45,6 +46,11 @@ def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:
     return NormalDist().inv_cdf(1 - edge), NormalDist().inv_cdf(1 - _FINE_SHARE * edge)
 
 
-def proof_deviations(miss: float) -> float:
-    """The proof has one way to lose a neighbour: a sub-Gaussian error beyond this many."""
-    return math.sqrt(-2 * math.log(miss))
+def proof_deviations(miss: float) -> tuple[float, float]:
+    """A proof loses a neighbour only if the error of its 1-bit or its fine code passes these."""
+    return _tail_mean((1 - _FINE_PROOF_SHARE) * miss), _tail_mean(_FINE_PROOF_SHARE * miss)
+
+
+def _tail_mean(chance: float) -> float:
+    """Of the normal's top `chance`. What is below a normal in convex order passes it as rarely."""
+    return NormalDist().pdf(NormalDist().inv_cdf(chance)) / chance

@@ -1,7 +1,6 @@
 """The learned family's plan, hashing and methods."""
 
 import math
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,11 +25,11 @@ from bigLSH.metrics import Arrays
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
-_ROWS_A_BUCKET = int(os.environ.get("RPB", 128))
+_ROWS_A_BUCKET = 128
 # A plan records these, since they give a stored index its meaning.
 _CONSTANTS = {
-    "beam": int(os.environ.get("BEAM", 8)),
-    "beam_gap": float(os.environ.get("BG", 0.35)),
+    "beam": 8,
+    "beam_gap": 0.35,
     "group_weight": 0.7,
     "spill": 4.0,
     "spread_weight": 0.4,
@@ -162,7 +161,7 @@ class Learned(Family):
 
     def proved(self, recall: float, rows: int) -> Method:
         rule = Evidence(costs.SWEPT_BUCKET, self._posting_cost, repeats_rows=False, proves=True)
-        rule.deviations = budget.proof_deviations(1 - recall)
+        rule.deviations, rule.fine_deviations = budget.proof_deviations(1 - recall)
         cost = rows * rule.posting_cost + self.numbered_keys * costs.BUCKET
         return Method("proved", recall, rule, costs.SCAN_SETUP + costs.PROOF_OVER_SCAN * cost)
 
