@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bigLSH.kernels import distances, spaces
-from bigLSH.kernels.inner_product import InnerProductSpace
+from bigLSH.kernels.inner_product import FAR, InnerProductSpace
 from bigLSH.kernels.linear import padded
 from bigLSH.kernels.rows import as_rows
 from bigLSH.sets import Points
@@ -15,6 +15,7 @@ from bigLSH.sets import Points
 Arrays = dict[str, np.ndarray]
 _SAMPLE_VALUES = 1 << 19
 _MOST_STRETCHED, _MOST_STRETCH = 32, 100
+_UNTRIED_WEIGHT = 8
 
 
 class Metric:
@@ -62,6 +63,12 @@ class Metric:
     def space(self, arrays: Arrays, longest: float = 0.0) -> spaces.Space:
         """With scratch for one thread. No row, once placed, is further than `longest` from 0."""
         return spaces.Space(arrays["mean"], arrays["scale"][0], self.power)
+
+    def spreads(
+        self, usual: np.ndarray, radii: np.ndarray, tried: np.ndarray, longest: float, dim: int
+    ) -> np.ndarray:
+        """What each bucket's rows add to its squared key. `tried` are the radii at calibration."""
+        return usual
 
     def placed(self, arrays: Arrays, points: Points, dim: int = 0) -> np.ndarray:
         """Rows in hashed space, padded with zeros to `dim` or to whole panels."""
@@ -125,6 +132,18 @@ class Dot(Metric):
         )
         stretching = arrays["directions"], arrays["stretches"]
         return InnerProductSpace(mean, scale, 2, *stretching, max(longest, 1e-6), wide)
+
+    def spreads(
+        self, usual: np.ndarray, radii: np.ndarray, tried: np.ndarray, longest: float, dim: int
+    ) -> np.ndarray:
+        """A wide bucket may hold a larger product, and so comes sooner (Bruch et al., 2024).
+
+        A row longer than the trials saw can be any query's best, so its whole length counts.
+        """
+        import os
+        likely = min(1, float(os.environ.get("W", 1)) / math.sqrt(dim)) * radii
+        lead = np.minimum(radii, likely + _UNTRIED_WEIGHT * (radii - tried))
+        return (-2 * FAR * longest * lead).astype(np.float32)
 
 
 class Manhattan(Metric):

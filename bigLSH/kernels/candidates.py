@@ -7,8 +7,12 @@ from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.structs import Struct
 
 # The least reach at which a row passes the scan of its `coarse` code, and then of its `fine` one.
-# `turn` is the place, in the query's probe order, of the bucket where it was first met.
-CANDIDATE = np.dtype([("row", "u4"), ("turn", "u4"), ("coarse", "f4"), ("fine", "f4")])
+# `turn` is the place, in the query's probe order, of the bucket where it was first met,
+# and `once` tells that it has not been met again.
+CANDIDATE = np.dtype(
+    [("row", "u4"), ("turn", "u2"), ("once", "u2"), ("coarse", "f4"), ("fine", "f4")]
+)
+_LAST_TURN = 0xFFFF
 # The state of one query. It owns the candidates from `first` to `end`, and has used them up to
 # `next`; those before `ranked` have had their exact distances.
 SLOT = np.dtype(
@@ -25,7 +29,7 @@ LEAST_ROOM = _FIRST_SET_SLOTS // 2
 
 class Candidates(Struct):
     met: np.ndarray
-    seen: np.ndarray  # a hash set of row + 1 for each slot, which doubles as it fills
+    seen: np.ndarray  # a hash table of its candidates' places + 1 for each slot, which doubles as it fills
     estimates: np.ndarray  # a heap for each slot, of its least upper estimates, negated
 
     @classmethod
@@ -38,30 +42,36 @@ class Candidates(Struct):
         slot.mask = _FIRST_SET_SLOTS - 1
         self.seen[2 * slot.first : 2 * slot.first + _FIRST_SET_SLOTS] = 0
 
-    def is_new(self, slot: np.record, row: int) -> bool:
-        """If it is, `add` must follow."""
-        seen, place = self.seen[2 * slot.first :], (row * 0x61C88647 >> 16) & slot.mask
-        while seen[place]:
-            if seen[place] == row + 1:
-                return False
+    def _cell_for(self, slot: np.record, row: int) -> int:
+        """The place in `seen` that has the row, or else an empty one."""
+        seen, met = self.seen[2 * slot.first :], self.met[slot.first :]
+        place = (row * 0x61C88647 >> 16) & slot.mask
+        while seen[place] and met[np.int64(seen[place]) - 1].row != row:
             place = (place + 1) & slot.mask
-        seen[place] = row + 1
-        return True
+        return 2 * slot.first + place
 
-    def add(self, slot: np.record, row: int, turn: int, coarse: float, fine: float) -> None:
+    def meet(self, slot: np.record, row: int, turn: int, coarse: float, fine: float) -> bool:
+        """Return whether the row is new."""
+        cell = self._cell_for(slot, row)
+        if self.seen[cell]:
+            self.met[slot.first + np.int64(self.seen[cell]) - 1].once = 0
+            return False
         candidate = self.met[slot.next]
-        candidate.row, candidate.turn, candidate.coarse, candidate.fine = row, turn, coarse, fine
+        candidate.row, candidate.turn, candidate.once = row, min(turn, _LAST_TURN), 1
+        candidate.coarse, candidate.fine = coarse, fine
         slot.next += 1
         slot.admitted += 1
+        self.seen[cell] = slot.next - slot.first
         if 2 * (slot.next - slot.first) > slot.mask and slot.next < slot.end:
             self._grow(slot)
+        return True
 
     @step
     def _grow(self, slot: np.record) -> None:
         slot.mask = 2 * slot.mask + 1
         self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
         for i in range(slot.first, slot.next):
-            self.is_new(slot, int(np.int64(self.met[i].row)))
+            self.seen[self._cell_for(slot, int(np.int64(self.met[i].row)))] = i + 1 - slot.first
 
     @step
     def estimate(self, slot: np.record, k: int, reach: float) -> None:

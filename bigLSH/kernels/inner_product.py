@@ -15,7 +15,7 @@ from bigLSH.kernels.simd.lanes import LANES, narrow, splat_wide, store, store_wi
 from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.spaces import LARGEST, Space, wide_dot
 
-_FAR = 256  # a longer L loses more to float32 than it gains
+FAR = 256  # a longer L loses more to float32 than it gains
 _ROUNDING = 1 + 1e-6
 
 
@@ -55,15 +55,15 @@ class InnerProductSpace(Space):
         mean, length = address_of(self.mean), self._stretched(queries, query, 0.0, -1.0)
         placed.shift = wide_dot(FLOAT64, queries.address(query), FLOAT64, mean, len(self.mean))
         usable = (
-            length > 1e-150 and _FAR * self.longest < LARGEST
+            length > 1e-150 and FAR * self.longest < LARGEST
         )  # or else nothing is out of reach
         placed.norm = length / self.scale if usable else 0.0
-        self._narrow(_FAR * self.longest / length if usable else 0.0, out)
+        self._narrow(FAR * self.longest / length if usable else 0.0, out)
 
     def reach(self, distance: float, placed: np.record) -> float:
         if placed.norm == 0:
             return math.inf
-        far, rounding = _FAR * self.longest, 1e-12 * (abs(distance) + abs(placed.shift))
+        far, rounding = FAR * self.longest, 1e-12 * (abs(distance) + abs(placed.shift))
         along = (-distance - placed.shift - rounding) / placed.norm
         return math.sqrt(max(0.0, far * (far - 2 * along) + self.longest**2)) * _ROUNDING
 

@@ -165,10 +165,10 @@ class Search(Struct):
                     return
                 if not request.selection.admits(slot.query, rows[i]):
                     slot.refused += 1
-                elif candidates.is_new(slot, rows[i]):
-                    candidates.add(slot, rows[i], turn, priority_of(own[i]), refined[i, 0])
-                    if refined[i, 1] < slot.reach and self.rule.estimates:
-                        candidates.estimate(slot, request.k, refined[i, 1])
+                    continue
+                is_new = candidates.meet(slot, rows[i], turn, priority_of(own[i]), refined[i, 0])
+                if is_new & (refined[i, 1] < slot.reach) & self.rule.estimates:
+                    candidates.estimate(slot, request.k, refined[i, 1])
 
     @step
     def fetch_and_rank(self, slot: np.record) -> None:

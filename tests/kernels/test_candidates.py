@@ -13,9 +13,9 @@ def meet(candidates, slots, owners, rows, reaches, k):
         candidates.clear(slot)
     for turn in range(len(rows)):
         slot = slots[owners[turn]]
-        if slot.next < slot.end and candidates.is_new(slot, rows[turn]):
-            candidates.add(slot, rows[turn], turn, reaches[turn], 2 * reaches[turn])
-            if reaches[turn] < slot.reach:
+        if slot.next < slot.end:
+            is_new = candidates.meet(slot, rows[turn], turn, reaches[turn], 2 * reaches[turn])
+            if is_new and reaches[turn] < slot.reach:
                 candidates.estimate(slot, k, reaches[turn])
 
 
@@ -35,7 +35,10 @@ def test_each_slot_keeps_the_first_meeting_of_each_row_and_its_kth_estimate(rng,
         for number, slot in enumerate(slots):
             own = np.flatnonzero(owners == number)
             turns = np.sort(own[np.unique(rows[own], return_index=True)[1]])[:room]
-            expected = zip(rows[turns], turns, reaches[turns], 2 * reaches[turns], strict=True)
+            heard = own if len(turns) < room else own[own <= turns[-1]]
+            once = ~np.isin(rows[turns], rows[np.setdiff1d(heard, turns)])
+            figures = rows[turns], turns, once, reaches[turns], 2 * reaches[turns]
+            expected = zip(*figures, strict=True)
             assert candidates.met[slot["first"] : slot["next"]].tolist() == list(expected)
             assert slot["admitted"] == len(turns)
             assert slot["reach"] == [*np.sort(reaches[turns]), *[np.inf] * k][k - 1]

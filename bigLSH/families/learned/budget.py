@@ -5,8 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-# Held-out rows are tried end to end, codes and all. Real queries are rarely quite as easy.
-_USUAL_SHARE = 0.72
+# Held-out rows are tried end to end, codes and all, and may miss the miss to this power. Real
+# queries are rarely quite as easy, and the gap widens as the miss shrinks, up to the least share.
+_USUAL_POWER, _LEAST_USUAL_SHARE = 1.14, 0.6
 # Hard trials may share their neighbours, and so one unlucky code would count many times. They are
 # tried with margins that lose next to nothing, and leave a share for the margins really used.
 _HARD_SHARE, _WIDE_MARGINS = 0.9, 0.998
@@ -25,9 +26,8 @@ def reached(missed: np.ndarray, is_usual: bool, parts: list[np.ndarray]) -> floa
 
     A hard set must be within it by a standard error. A part of a set must not be beyond it by one.
     """
-    whole = (
-        missed.mean() / _USUAL_SHARE if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARE
-    )
+    usual = min(missed.mean() ** (1 / _USUAL_POWER), missed.mean() / _LEAST_USUAL_SHARE)
+    whole = usual if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARE
     return float(max([whole, *(missed[part].mean() - _error(missed[part]) for part in parts)]))
 
 
@@ -37,7 +37,7 @@ def _error(missed: np.ndarray) -> float:
 
 def least_threshold(miss: float, dim: int) -> float:
     """A sixth or so of what real data needs, for trials that were too easy to ask for any."""
-    return max(0.0, NormalDist().inv_cdf(1 - miss)) / 2 / math.sqrt(dim)
+    return max(0.0, NormalDist().inv_cdf(1 - miss)) / 4 / math.sqrt(dim)
 
 
 def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:

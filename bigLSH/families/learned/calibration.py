@@ -27,10 +27,13 @@ from bigLSH.metrics import Arrays
 if TYPE_CHECKING:
     from bigLSH.families.learned.family import Learned
 
-_MISSES = np.array([0.7, 0.4, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005])
+_MISSES = np.array([0.7, 0.2, 0.1, 0.05, 0.015, 0.005])
 _SETTLED = 0.0025  # a query that misses no more than this is not tried again
 _PARTS, _LEAST_IN_PART = 4, 40
-_STEP, _HIGHEST_THRESHOLD = 1.4, 32.0
+_LEAST_TRIED, _HIGHEST_THRESHOLD = 0.02, 32.0
+_LEAST_STEP, _MOST_STEP, _AIM = 1.25, 2.5, 0.7
+_MOST_USUAL_GAP = 0.05  # a wider one comes of a few very near rows, and says nothing of the rest
+_TAIL = 0.01  # the evidence of the trials reaches as far past their extremes as this share spans
 _NO_BOUND = 1e30
 
 
@@ -60,8 +63,8 @@ class Calibration:
         rows, thresholds = map(np.array, zip(*fits, strict=True))
         return {"trials": rows, "thresholds": thresholds, "misses": _MISSES}
 
-    def _request(self, k: int, recall: float) -> Request:
-        return Request(NEAREST, self._selection, recall, k=k, threads=self._threads)
+    def _request(self, k: int, recall: float, proves: bool = False) -> Request:
+        return Request(NEAREST, self._selection, recall, proves, k, threads=self._threads)
 
     def _kth_distances(self, own: Trials, ranks: list[int]) -> list[np.ndarray]:
         """By the proof, which in practice misses next to nothing. One search serves all ranks."""
@@ -69,7 +72,7 @@ class Calibration:
         for place, rank in reversed(list(enumerate(ranks))):
             queries = own.queries[sum(map(len, found)) : own.counts[place]]
             proof = self._family.proved(0.95, self._data.manifest.rows)
-            hits = self._answer(queries, self._request(rank, 0.95), [proof])
+            hits = self._answer(queries, self._request(rank, 0.95, True), [proof])
             found.append(hits.distances.reshape(len(queries), rank))
         return [np.concatenate([d[:, k - 1] for d in found if d.shape[1] >= k]) for k in ranks]
 
@@ -80,10 +83,14 @@ class Calibration:
             seen.append(np.empty((2, len(kth))))
             rule = self._family.evidence(0.5, row[None], k)
             gaps_and_units(prober, as_rows(own.queries), kth, rule, seen[-1])
-        row[USUAL_GAP] = np.median(seen[0][0])
-        for tier, (gaps, units) in ((0, seen[0]), (HARD, np.concatenate(seen, axis=1))):
-            row[tier + WIDEST], row[tier + LEAST_GAP] = units.max(), gaps.min()
-        thresholds = np.zeros((2, 2, len(_MISSES)))
+        seen = [np.where(np.isfinite(own).all(axis=0), own, np.nan) for own in seen]  # no reach
+        thresholds = np.full((2, 2, len(_MISSES)), UNREACHED)
+        if np.isnan(seen[0]).all():
+            return row, thresholds
+        row[USUAL_GAP] = min(np.nanmedian(seen[0][0]), _MOST_USUAL_GAP)
+        row[LEAST_GAP], row[WIDEST] = np.nanmin(seen[0][0]), np.nanmax(seen[0][1])
+        gaps, units = np.concatenate(seen, axis=1)
+        row[HARD + LEAST_GAP], row[HARD + WIDEST] = -_extent(-gaps), _extent(units)
         thresholds[:] = [budget.least_threshold(miss, self._family.dim) for miss in _MISSES]
         for by_radius, is_hard in np.ndindex(2, 2):
             # A radius is never easier than the k nearest, nor a strange query than a usual one.
@@ -91,6 +98,7 @@ class Calibration:
             fitted[:] = thresholds[: by_radius + 1, : is_hard + 1].max(axis=(0, 1))
             for own, kth, (gaps, units) in zip(self._sets, distances, seen, strict=True):
                 tried = ((units > row[WIDEST]) | (gaps < row[LEAST_GAP])) == is_hard
+                tried &= ~np.isnan(units)
                 count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
                 if tried[:count].any():
                     figures = kth[:count], units[:count], tried[:count]
@@ -133,12 +141,23 @@ class Calibration:
         return reached
 
 
+def _extent(values: np.ndarray) -> float:
+    return float(2 * np.nanmax(values) - np.nanquantile(values, 1 - _TAIL))
+
+
+def _next_try(earlier: tuple[float, float], latest: tuple[float, float], miss: float) -> float:
+    """The logarithm of the miss falls about in a straight line."""
+    fall = max(math.log(earlier[1] / latest[1]), 1e-9)
+    further = (latest[0] - earlier[0]) * math.log(latest[1] / (_AIM * miss)) / fall
+    return min(max(latest[0] + further, _LEAST_STEP * latest[0]), _MOST_STEP * latest[0])
+
+
 def _raise(thresholds: np.ndarray, trial: Callable[[float, float], float]) -> None:
     """Raise the threshold for each miss until the trial reaches it, trying no more than need be."""
     earlier = latest = 0.0, 1.0  # a threshold, and the miss reached
     for level, miss in enumerate(_MISSES):
         while latest[1] > miss:
-            threshold = max(thresholds[level], _STEP * latest[0], 1e-3)
+            threshold = max(thresholds[level], _LEAST_TRIED, _next_try(earlier, latest, miss))
             if threshold > _HIGHEST_THRESHOLD:
                 thresholds[level:] = UNREACHED
                 return

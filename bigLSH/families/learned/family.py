@@ -106,18 +106,20 @@ class Learned(Family):
         return {"extents": self._extents}
 
     @lazy
-    def _bucket_figures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Radii and spreads, each for the buckets and for the groups."""
+    def _bucket_figures(self) -> tuple[float, tuple[np.ndarray, ...]]:
+        """The longest row; then radii and spreads, each for the buckets and for the groups."""
         (radii, squares, counts), firsts = self._extents, self.arrays["bucket_firsts"][:-1]
         offsets = np.sqrt(self.arrays["bucket_squares"].clip(max=3e38)) * _RADIUS_ROUNDING
+        group_radii, origins = np.maximum.reduceat(offsets + radii, firsts), self.arrays["origins"]
+        longest = (np.sqrt(np.einsum("ij,ij->i", origins, origins)) + group_radii).max()
         spreads = self.plan["spread_weight"] * squares / counts.clip(1)
+        tried = self.arrays.get("tried_radii", radii)
+        spreads = self.metric.spreads(spreads, radii.clip(0), tried.clip(0), longest, self.dim)
         least = np.minimum.reduceat(np.where(counts > 0, spreads, 1e30), firsts)
-        return radii, np.maximum.reduceat(offsets + radii, firsts), spreads, least
+        return longest, (radii, group_radii, spreads, least)
 
     def prober(self, slots: int) -> LearnedProber:
-        model, figures = self.model, self._bucket_figures
-        origins = self.arrays["origins"]
-        longest = (np.sqrt(np.einsum("ij,ij->i", origins, origins)) + figures[1]).max()
+        model, (longest, figures) = self.model, self._bucket_figures
         return LearnedProber(
             self.metric.space(self.arrays, longest),
             model.mixing,
@@ -166,7 +168,9 @@ class Learned(Family):
         return Method("proved", recall, rule, costs.SCAN_SETUP + costs.PROOF_OVER_SCAN * cost)
 
     def calibrate(self, data: Dataset, answer: Answering, threads: int) -> Arrays:
-        return calibration.Calibration(self, data, answer, threads).arrays()
+        tried = {"tried_radii": self._extents[_FARTHEST]}
+        self.arrays |= tried
+        return tried | calibration.Calibration(self, data, answer, threads).arrays()
 
     def build_nanoseconds(self, rows: int, row_bytes: float) -> float:
         dim = _padded(self.dim)

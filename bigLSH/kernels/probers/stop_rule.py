@@ -3,12 +3,13 @@
 A bucket's key is a distance that stands for its rows': that of its centre, lengthened by their
 spread. With R the reach, a query probes every bucket whose key is at most
 
-    max(home's key, R + g R) + t u R.
+    max(home's key, R + g R) + t (s^2 + u / 2) R.
 
-The first term takes home to be no nearer than it usually is, g being the trials' median gap. In
-the second, u is how late in the probe order this query met the rows that may be within R, so it
-shrinks as the yield dries up. Only t is fitted. A query unlike all trials has no t.
-docs/learned.md has the reasons.
+The first term takes home to be no nearer than it usually is. The second is the doubt, from two
+kinds of evidence about the rows that may be within R. Each is filed in two buckets, and s is the
+share met in only one, so that s^2 stands for the share met in neither (capture and recapture). u is
+how late in the probe order they were met, which shrinks as the yield dries up. Only t is fitted.
+A query unlike all trials has no t. docs/learned.md has the reasons.
 """
 
 import math
@@ -34,7 +35,6 @@ UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
 _HOME_TOLERANCE = 3e-3  # routing rounds the query, so a near-tie may have gone the other way
-_LEAST_LATENESS = 0.03
 
 
 class StopRule(CodeFilter):
@@ -62,13 +62,16 @@ class Evidence(StopRule):
         state.enough, state.is_covered = math.inf, False
         if len(self.trials) == 0 or reach == math.inf:
             return
-        rows, near, nearer, turns = met.met, 0, 0, 0
-        for i in range(slot.first, slot.next):
-            near += rows[i].coarse <= reach
-            nearer += rows[i].fine <= reach
-            turns += np.int64(rows[i].turn) * (rows[i].coarse <= reach)
-        # Two imagined rows from the middle turn keep a query with few from being too sure.
+        rows, edge = met.met[slot.first : slot.next], np.float32(reach)
+        near = nearer = turns = once = 0
+        for i in range(len(rows)):
+            is_near = np.int64(rows[i].coarse <= edge)
+            near, nearer = near + is_near, nearer + (rows[i].fine <= edge)
+            turns += np.int64(rows[i].turn) * is_near
+            once += np.int64(rows[i].once) * is_near
+        # A few imagined rows keep a query with few real ones from being too sure.
         lateness = (turns + 0.5 * near + state.done) / (state.done * (near + 2))
+        doubt = ((once + 2) / (near + 3)) ** 2 + lateness / 2
         rank = self.k if self.k else max(1.0, nearer)
         rank *= 1 + slot.refused / (slot.admitted + 1)
         place = math.log(rank) / math.log(RANK_RATIO)
@@ -86,7 +89,7 @@ class Evidence(StopRule):
         home = state.to_home + _HOME_TOLERANCE * max(0.0, gap)
         state.enough = max(home, reach + _between(below, above, USUAL_GAP, share) * unit)
         if threshold < UNREACHED / 2:
-            state.enough += threshold * (lateness + _LEAST_LATENESS) * unit
+            state.enough += threshold * doubt * unit
 
 
 @inline
