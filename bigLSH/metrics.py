@@ -140,8 +140,7 @@ class Dot(Metric):
 
         A row longer than the trials saw can be any query's best, so its whole length counts.
         """
-        import os
-        likely = min(1, float(os.environ.get("W", 1)) / math.sqrt(dim)) * radii
+        likely = radii / math.sqrt(dim)
         lead = np.minimum(radii, likely + _UNTRIED_WEIGHT * (radii - tried))
         return (-2 * FAR * longest * lead).astype(np.float32)
 

@@ -329,7 +329,9 @@ class SignScanner(Scanner[CodeFilter]):
             store(sums + 64 * block, own)
             own = multiply_add(own, slope, eased)
             if proves:
-                own = multiply_add(load_uint8(bounds + LANES * block), splat(-2 * half * reach), own)
+                own = multiply_add(
+                    load_uint8(bounds + LANES * block), splat(-2 * half * reach), own
+                )
             mask = at_most(multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit)
             masks[block], busy[busy_count] = mask, block
             busy_count += mask != 0

@@ -26,6 +26,7 @@ PROBE = np.dtype(
     ]
     + [("to_centre", "f8"), ("to_centre_error", "f8")]  # squared, where a bucket has a centre
     + [("least_radius", "f8")]  # from there, of a row in reach
+    + [("key", "f8")]  # what the probe order goes by
 )
 _DESCENDING, FOUND, PAST_END, BROKEN = range(4)
 

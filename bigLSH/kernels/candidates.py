@@ -7,10 +7,9 @@ from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.structs import Struct
 
 # The least reach at which a row passes the scan of its `coarse` code, and then of its `fine` one.
-# `turn` is the place, in the query's probe order, of the bucket where it was first met,
-# and `once` tells that it has not been met again.
+# `turn` and `key` are those of the probe that first met it, and `once` tells that no other has.
 CANDIDATE = np.dtype(
-    [("row", "u4"), ("turn", "u2"), ("once", "u2"), ("coarse", "f4"), ("fine", "f4")]
+    [("row", "u4"), ("turn", "u2"), ("once", "u2"), ("key", "f4"), ("coarse", "f4"), ("fine", "f4")]
 )
 _LAST_TURN = 0xFFFF
 # The state of one query. It owns the candidates from `first` to `end`, and has used them up to
@@ -29,7 +28,9 @@ LEAST_ROOM = _FIRST_SET_SLOTS // 2
 
 class Candidates(Struct):
     met: np.ndarray
-    seen: np.ndarray  # a hash table of its candidates' places + 1 for each slot, which doubles as it fills
+    seen: (
+        np.ndarray
+    )  # a hash table of its candidates' places + 1 for each slot, which doubles as it fills
     estimates: np.ndarray  # a heap for each slot, of its least upper estimates, negated
 
     @classmethod
@@ -50,15 +51,15 @@ class Candidates(Struct):
             place = (place + 1) & slot.mask
         return 2 * slot.first + place
 
-    def meet(self, slot: np.record, row: int, turn: int, coarse: float, fine: float) -> bool:
+    def meet(self, slot: np.record, row: int, probe: np.record, coarse: float, fine: float) -> bool:
         """Return whether the row is new."""
         cell = self._cell_for(slot, row)
         if self.seen[cell]:
             self.met[slot.first + np.int64(self.seen[cell]) - 1].once = 0
             return False
         candidate = self.met[slot.next]
-        candidate.row, candidate.turn, candidate.once = row, min(turn, _LAST_TURN), 1
-        candidate.coarse, candidate.fine = coarse, fine
+        candidate.row, candidate.turn, candidate.once = row, min(probe.turn, _LAST_TURN), 1
+        candidate.key, candidate.coarse, candidate.fine = probe.key, coarse, fine
         slot.next += 1
         slot.admitted += 1
         self.seen[cell] = slot.next - slot.first

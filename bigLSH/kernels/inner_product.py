@@ -54,9 +54,7 @@ class InnerProductSpace(Space):
     def place_query(self, queries: Rows, query: int, out: np.ndarray, placed: np.record) -> None:
         mean, length = address_of(self.mean), self._stretched(queries, query, 0.0, -1.0)
         placed.shift = wide_dot(FLOAT64, queries.address(query), FLOAT64, mean, len(self.mean))
-        usable = (
-            length > 1e-150 and FAR * self.longest < LARGEST
-        )  # or else nothing is out of reach
+        usable = length > 1e-150 and FAR * self.longest < LARGEST  # or else nothing is out of reach
         placed.norm = length / self.scale if usable else 0.0
         self._narrow(FAR * self.longest / length if usable else 0.0, out)
 

@@ -132,24 +132,24 @@ class Search(Struct):
             return
         slot.postings += read
         if count:
-            self.refine(slot, probes[place].turn, count)
+            self.refine(slot, probes[place], count)
         if slot.next - slot.ranked > _MOST_WAITING + 8 * self.ranker.request.k:
             self.fetch_and_rank(slot)
         if slot.outcome == _GOING_ON and self.spent(slot) > self.rule.next_cost:
             self.finish(slot, UNANSWERED)
 
     @step
-    def refine(self, slot: np.record, turn: int, count: int) -> None:
+    def refine(self, slot: np.record, probe: np.record, count: int) -> None:
         """Look closer at the rows that passed the scan: best first, if that shrinks the reach."""
         passed, chosen, wanted = self.passed, self.waiting, self.ranker.request.k + _BEYOND_K
         while self.rule.estimates and count > 2 * wanted and slot.outcome == _GOING_ON:
             bound = bound_on_least(passed[:count], wanted)
-            self.refine_all(slot, turn, chosen[: gather(passed[:count], -1, bound, chosen)])
+            self.refine_all(slot, probe, chosen[: gather(passed[:count], -1, bound, chosen)])
             count = gather(passed[:count], bound, entry(slot.reach, LAST_ROW), passed)
-        self.refine_all(slot, turn, passed[:count])
+        self.refine_all(slot, probe, passed[:count])
 
     @step
-    def refine_all(self, slot: np.record, turn: int, entries: np.ndarray) -> None:
+    def refine_all(self, slot: np.record, probe: np.record, entries: np.ndarray) -> None:
         """In passes, so that no branch waits for memory or for arithmetic."""
         scanner, candidates, request = self.scanner, self.candidates, self.ranker.request
         for i in range(len(entries)):
@@ -166,7 +166,7 @@ class Search(Struct):
                 if not request.selection.admits(slot.query, rows[i]):
                     slot.refused += 1
                     continue
-                is_new = candidates.meet(slot, rows[i], turn, priority_of(own[i]), refined[i, 0])
+                is_new = candidates.meet(slot, rows[i], probe, priority_of(own[i]), refined[i, 0])
                 if is_new & (refined[i, 1] < slot.reach) & self.rule.estimates:
                     candidates.estimate(slot, request.k, refined[i, 1])
 

@@ -38,7 +38,10 @@ def test_no_neighbour_is_lost_more_often_than_the_proof_allows(dim, sparse, tmp_
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_a_proof_reads_codes_and_few_points(tmp_path, metric):
     points, queries = folded(20_000, 128), 1.5 * folded(100, 128, seed=1)
-    index, truth = bigLSH.build(points, tmp_path, metric=metric), nearest(queries, points, 10, metric)
+    index, truth = (
+        bigLSH.build(points, tmp_path, metric=metric),
+        nearest(queries, points, 10, metric),
+    )
     for terms in ({"guarantee": True}, {"recall": 0.999}):
         found = index.search(queries, **terms)
         assert set(found.promise) == {"proved"} and found.stats.fetched.mean() < 400

@@ -76,7 +76,11 @@ def test_calibrate_covers_the_queries_given_through_later_changes(tmp_path):
     bigLSH.build(points, tmp_path)
     index = bigLSH.open(tmp_path, "r+")
     assert "measured" not in index.search(later).promise
-    for change in (lambda: index.calibrate(given), lambda: index.delete(range(2000)), index.compact):
+    for change in (
+        lambda: index.calibrate(given),
+        lambda: index.delete(range(2000)),
+        index.compact,
+    ):
         change()
         assert index.search(later).promise.count("measured") > 0.9 * QUERIES
         assert_delivered(index, later, points[ROWS - len(index) :], ks=(10,))

@@ -1,20 +1,22 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from kernels.calling import generators, quick
+from kernels.calling import generators, probes_for, quick
 
 from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
 from bigLSH.kernels.simd.compiler import kernel
 
 
 @kernel
-def meet(candidates, slots, owners, rows, reaches, k):
+def meet(candidates, slots, owners, rows, probes, reaches, k):
     for slot in slots:
         candidates.clear(slot)
     for turn in range(len(rows)):
         slot = slots[owners[turn]]
         if slot.next < slot.end:
-            is_new = candidates.meet(slot, rows[turn], turn, reaches[turn], 2 * reaches[turn])
+            is_new = candidates.meet(
+                slot, rows[turn], probes[turn], reaches[turn], 2 * reaches[turn]
+            )
             if is_new and reaches[turn] < slot.reach:
                 candidates.estimate(slot, k, reaches[turn])
 
@@ -31,13 +33,15 @@ def test_each_slot_keeps_the_first_meeting_of_each_row_and_its_kth_estimate(rng,
         known = np.r_[0, 2**32 - 2, rng.integers(2**20, size=distinct) << rng.integers(12)]
         owners, rows = rng.integers(3, size=meetings), rng.choice(known, meetings)
         reaches = rng.random(meetings, np.float32)
-        meet(candidates, slots, owners, rows, reaches, k)
+        probes = probes_for(np.arange(meetings))
+        probes["turn"], probes["key"] = np.arange(meetings), -reaches
+        meet(candidates, slots, owners, rows, probes, reaches, k)
         for number, slot in enumerate(slots):
             own = np.flatnonzero(owners == number)
             turns = np.sort(own[np.unique(rows[own], return_index=True)[1]])[:room]
             heard = own if len(turns) < room else own[own <= turns[-1]]
             once = ~np.isin(rows[turns], rows[np.setdiff1d(heard, turns)])
-            figures = rows[turns], turns, once, reaches[turns], 2 * reaches[turns]
+            figures = rows[turns], turns, once, *np.outer([-1, 1, 2], reaches[turns])
             expected = zip(*figures, strict=True)
             assert candidates.met[slot["first"] : slot["next"]].tolist() == list(expected)
             assert slot["admitted"] == len(turns)

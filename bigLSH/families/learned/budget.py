@@ -5,12 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-# Held-out rows are tried end to end, codes and all, and may miss the miss to this power. Real
-# queries are rarely quite as easy, and the gap widens as the miss shrinks, up to the least share.
-_USUAL_POWER, _LEAST_USUAL_SHARE = 1.14, 0.6
+# Held-out rows are tried end to end, codes and all, and get these shares of these misses. Real
+# queries are rarely quite as easy, and the gap widens as the miss shrinks.
+_MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.66, 0.77, 0.8, 0.9]
 # Hard trials may share their neighbours, and so one unlucky code would count many times. They are
 # tried with margins that lose next to nothing, and leave a share for the margins really used.
-_HARD_SHARE, _WIDE_MARGINS = 0.9, 0.998
+_HARD_SHARE, _WIDE_MARGINS = 0.8, 0.998
 # The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
 # inside it, and a query that loses one looks further. A radius has neither to help it.
 _EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1
@@ -26,7 +26,7 @@ def reached(missed: np.ndarray, is_usual: bool, parts: list[np.ndarray]) -> floa
 
     A hard set must be within it by a standard error. A part of a set must not be beyond it by one.
     """
-    usual = min(missed.mean() ** (1 / _USUAL_POWER), missed.mean() / _LEAST_USUAL_SHARE)
+    usual = np.interp(missed.mean(), _MISSES * _USUAL_SHARES, _MISSES)
     whole = usual if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARE
     return float(max([whole, *(missed[part].mean() - _error(missed[part]) for part in parts)]))
 

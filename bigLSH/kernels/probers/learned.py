@@ -20,7 +20,6 @@ from bigLSH.kernels.spaces import Space
 from bigLSH.kernels.stages import MOST_PROBES, Prober
 
 _BEFORE_SWEEP = 16  # probes
-_FEW_GROUPS = 6
 _ROUNDING_ERROR = 5 * 2 / math.sqrt(12)  # five deviations of 2 q.c, for each step and length of c
 
 
@@ -111,21 +110,19 @@ class LearnedProber(Prober[StopRule]):
     @step
     def _has_few_left(self, slot: int, reach: float, rule: StopRule) -> bool:
         """Whether all that geometry cannot rule out is little to read, as in few dimensions."""
-        router, closed, left = self.router, 0, 0
-        for group in range(len(self.group_radii)):
-            closed += not router.is_open[slot, group] and self._may_reach(slot, group, reach)
-            if closed > _FEW_GROUPS:
-                return False
-        for group in range(len(self.group_radii)):
-            if not router.is_open[slot, group]:
-                self._open(slot, group, reach, rule)
-            if router.is_open[slot, group]:
-                for first in range(
-                    router.buckets.firsts[group], router.buckets.firsts[group + 1], LANES
-                ):
-                    left += popcount(self._in_reach(slot, first, reach))
-            if left > rule.few_buckets:
-                return False
+        router, firsts, groups = self.router, self.router.buckets.firsts, len(self.group_radii)
+        for is_opening in range(2):  # in many dimensions, the first open group settles it
+            left = closed = 0
+            for group in range(groups):
+                if not router.is_open[slot, group] and self._may_reach(slot, group, reach):
+                    closed += 1
+                    if is_opening:
+                        self._open(slot, group, reach, rule)
+                for first in range(firsts[group], firsts[group + 1], LANES):
+                    if router.is_open[slot, group]:
+                        left += popcount(self._in_reach(slot, first, reach))
+                if max(left, closed) > rule.few_buckets:
+                    return False
         return True
 
     def _may_reach(self, slot: int, group: int, reach: float) -> bool:
@@ -161,6 +158,7 @@ class LearnedProber(Prober[StopRule]):
         router, key = self.router, self.router.to_buckets[slot, bucket]
         probe.table, probe.first_key, probe.last_key, probe.to_centre_error = 0, bucket, bucket, 0
         probe.to_centre = key - self.states[slot].bias * self.spreads[bucket]
+        probe.key = math.sqrt(max(0.0, key))
         if rule.proves:  # which has lower bounds
             probe.least_radius = math.sqrt(probe.to_centre) - reach
         else:

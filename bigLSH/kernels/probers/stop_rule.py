@@ -3,13 +3,13 @@
 A bucket's key is a distance that stands for its rows': that of its centre, lengthened by their
 spread. With R the reach, a query probes every bucket whose key is at most
 
-    max(home's key, R + g R) + t (s^2 + u / 2) R.
+    max(h, R + g R) + t (s^2 + u / 2) R.
 
-The first term takes home to be no nearer than it usually is. The second is the doubt, from two
-kinds of evidence about the rows that may be within R. Each is filed in two buckets, and s is the
-share met in only one, so that s^2 stands for the share met in neither (capture and recapture). u is
-how late in the probe order they were met, which shrinks as the yield dries up. Only t is fitted.
-A query unlike all trials has no t. docs/learned.md has the reasons.
+All evidence is from the near rows: those whose codes may be within R. h is the key of the first
+bucket that had one, and is taken to be no nearer than it usually is. A row is filed in two buckets,
+and s is the share met in only one, so s^2 stands for those met in neither (capture and recapture).
+u is how late in the probe order they were met, which shrinks as the yield dries up. Only t is
+fitted, and a query unlike all trials has none. docs/learned.md has the reasons.
 """
 
 import math
@@ -19,6 +19,7 @@ import numpy as np
 from bigLSH.codecs.residuals import CodeFilter
 from bigLSH.kernels.candidates import Candidates
 from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 
 # One query's place in the probe order. `to_home` and `enough` are keys; `bias` weighs the spreads.
 STATE = np.dtype(
@@ -35,6 +36,7 @@ UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
 _HOME_TOLERANCE = 3e-3  # routing rounds the query, so a near-tie may have gone the other way
+_NO_KEY = 0x7F800000  # the bits of infinity; those of keys sort as keys do, and in vectors
 
 
 class StopRule(CodeFilter):
@@ -64,11 +66,13 @@ class Evidence(StopRule):
             return
         rows, edge = met.met[slot.first : slot.next], np.float32(reach)
         near = nearer = turns = once = 0
+        first = np.int32(_NO_KEY)
         for i in range(len(rows)):
             is_near = np.int64(rows[i].coarse <= edge)
             near, nearer = near + is_near, nearer + (rows[i].fine <= edge)
             turns += np.int64(rows[i].turn) * is_near
             once += np.int64(rows[i].once) * is_near
+            first = min(first, bits_of_float(rows[i].key) if is_near else np.int32(_NO_KEY))
         # A few imagined rows keep a query with few real ones from being too sure.
         lateness = (turns + 0.5 * near + state.done) / (state.done * (near + 2))
         doubt = ((once + 2) / (near + 3)) ** 2 + lateness / 2
@@ -87,6 +91,7 @@ class Evidence(StopRule):
                 threshold, state.is_covered = own, rank <= _EXTRAPOLATION * RANK_RATIO**last
                 break
         home = state.to_home + _HOME_TOLERANCE * max(0.0, gap)
+        home = max(home, float_of_bits(first) if near else 0.0)
         state.enough = max(home, reach + _between(below, above, USUAL_GAP, share) * unit)
         if threshold < UNREACHED / 2:
             state.enough += threshold * doubt * unit
