@@ -10,7 +10,9 @@ from bigLSH.cli import cluster
 @pytest.fixture
 def scheduler():
     shape = {"n_workers": 1, "threads_per_worker": 1, "processes": False}
-    with LocalCluster(host="127.0.0.1", protocol="tcp", dashboard_address=None, **shape) as local:
+    with LocalCluster(
+        host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0", **shape
+    ) as local:
         yield "--scheduler", local.scheduler_address
 
 

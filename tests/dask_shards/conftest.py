@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 def running(folders):
     """One-thread worker processes on loopback, each with a data folder of its own."""
     with LocalCluster(
-        n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         for number, folder in enumerate(folders):
             options = cluster.new_spec["options"] | {"env": {"BIGLSH_DATA": str(folder)}}
