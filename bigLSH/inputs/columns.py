@@ -25,6 +25,9 @@ NUMERIC = ("integer", "number")
 UNNAMED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 # In base64, as PostgreSQL writes them, and as Python does.
 _BYTES = re.compile(r"(?=.*[+/=])[A-Za-z0-9+/]{100,}={0,2}|\\x[0-9a-f]+|b'.*\\x.*'")
+ID_LIKE = re.compile(
+    r"(?i:(.*[_ .-])?(ids?|idx|index|keys?|row|no|pk|[ug]?uid|docid))|.*[a-z](Id|ID)"
+)
 _MOST_FIELDS, _MOST_DEPTH = 100, 8
 
 
@@ -61,6 +64,16 @@ class Column:
     @property
     def is_text(self) -> bool:
         return self.kind not in NUMERIC and any(isinstance(cell, str) for cell in self.sample)
+
+    @property
+    def is_named_as_ids(self) -> bool:
+        """A warehouse writes whole numbers as decimals, and a data frame may make them floats."""
+        if not ID_LIKE.fullmatch(self.name.strip()):
+            return False
+        if self.kind != "number":
+            return self.kind in ("integer", "text")
+        whole = (re.fullmatch(r"-?\d+(\.0*)?", str(cell)) for cell in self.sample)
+        return bool(self.sample) and all(whole)
 
     def integers(self) -> list[int]:
         """Its cells, if all are whole numbers or the text of them."""

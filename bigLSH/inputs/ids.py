@@ -125,6 +125,8 @@ def mixed_ids(where: str) -> str:
 def _checked_id(item: Any, id_type: str | None) -> tuple[int | str | None, str | None]:
     if item is None or (isinstance(item, str) and not item):
         return None, "the id is missing"
+    if hasattr(item, "quantize") and item.as_tuple().exponent == 0:  # SQL's NUMERIC(38, 0)
+        item = int(item)
     if isinstance(item, int | np.integer) and not isinstance(item, bool | np.timedelta64):
         if id_type == "str":
             return str(item), None

@@ -12,6 +12,7 @@ from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import bits, cells
 from bigLSH.inputs.choice import Choice
 from bigLSH.inputs.columns import (
+    ID_LIKE,
     NUMERIC,
     UNNAMED_INDEX,
     Column,
@@ -26,9 +27,7 @@ from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.parts import shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
 
-ID_LIKE = re.compile(
-    r"(?i:(.*[_ .-])?(ids?|idx|index|keys?|row|no|pk|[ug]?uid|docid))|.*[a-z](Id|ID)"
-)
+ID_NAMES = ("id", "_id")
 _LABEL_LIKE = re.compile(r"(?i)labels?|class|target|category|cluster")
 _VECTOR_LIKE = re.compile(r"(?i)(.*[_ .-])?(embeddings?|emb|vectors?|vec|features)")
 _OPAQUE = ("nested", "binary", "empty")
@@ -70,7 +69,7 @@ class _Table:
         if self.reading.id_column not in (None, NO_IDS):
             found = find(self.columns, str(self.reading.id_column), "id_column", self.name)
         else:
-            usual = [column for column in self.columns if plain(column.name) in ("id", "_id")]
+            usual = [column for column in self.columns if plain(column.name) in ID_NAMES]
             if not usual:
                 return None
             found = usual[0]
@@ -203,13 +202,12 @@ class _Table:
         for column in self.columns[numeric[0].place : numeric[-1].place + 1]:
             if column is id_column or column.is_index:
                 continue
-            name = column.name.strip()
             if column.kind not in NUMERIC:
                 doubt = "is not numeric, but lies between columns that are"
             elif (
                 (column.place == 0 and id_column is None and self._leads_as_ids_do(numeric))
-                or (column.kind == "integer" and ID_LIKE.fullmatch(name))
-                or _LABEL_LIKE.fullmatch(name)
+                or column.is_named_as_ids
+                or _LABEL_LIKE.fullmatch(column.name.strip())
             ):
                 doubt = "could be a coordinate, an id or a label"
             else:
@@ -264,8 +262,12 @@ class _Table:
             return texts[0], None
         if spread:  # other numbers may be coordinates that were not asked for
             unnamed = [column for column in unnamed if column.place == 0]
+        fields = (c for column in self.columns for c in (column, *column.leaves()))
         likely = [
-            c for c in rest if c.is_index or c in unnamed or ID_LIKE.fullmatch(c.name.strip())
+            c
+            for c in fields
+            if (c in rest and (c.is_index or c in unnamed or _leads_as_a_key_does(c)))
+            or (c.is_named_as_ids and c not in points)
         ]
         likely = [c for c in likely if c.distinct_share() > 0.5 or (c.is_index and len(index) > 1)]
         # One that counts from 0 is no loss, and must not hide another.
@@ -275,6 +277,12 @@ class _Table:
 
 def _fractional(numeric: list[Column]) -> int:
     return sum(column.kind == "number" for column in numeric)
+
+
+def _leads_as_a_key_does(column: Column) -> bool:
+    """As a named pandas index does in a CSV, where nothing else marks it."""
+    values = column.integers() if column.place == 0 and column.kind == "integer" else []
+    return len(set(values)) == len(values) >= _LONG_RUN
 
 
 def _is_faint(column: Column) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -134,6 +135,54 @@ def test_ids_under_another_name_are_asked_about(load, table):
     assert automatic_ids(load(table(doc_id=[1, 2, 3], v=X)), first=1) == [1, 2, 3]
     assert automatic_ids(load(table(doc_id=[1, 2, 3], v=X), id_column="none")) == [0, 1, 2]
     assert automatic_ids(load(table(row=[0, 1, 2], user_id=[5, 5, 5], v=X)), 9) == [9, 10, 11]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("sku", list(range(50, 58))),
+        ("doc_id", [float(n) for n in range(50, 58)]),
+        ("meta.id", [{"id": f"d{n}"} for n in range(8)]),
+    ],
+)
+def test_ids_that_lead_are_floats_or_are_nested_are_asked_about(load, table, name, cells):
+    with pytest.raises(Error, match=f"'{name}' may hold the ids"):
+        automatic_ids(load(table(**{name.partition(".")[0]: cells}, v=[X[0]] * 8)))
+
+
+def test_whole_floats_named_as_ids_are_no_coordinate(load, table):
+    with pytest.raises(Error, match="'doc_id' could be a coordinate"):
+        load(table(doc_id=[7.0, 8.0], x=[0.5, 1.5]))
+    assert load(table(heat_index=[7.5, 8.0], x=[0.5, 1.5])).rows == [[7.5, 0.5], [8, 1.5]]
+
+
+def test_decimal_ids(load):
+    ids = [2**62 + 1, 8, 9]
+    cells = pa.array(map(Decimal, ids), pa.decimal128(38, 0))
+    assert load(pa.table({"ID": cells, "v": X})).ids == ids
+    with pytest.raises(Error, match="'DOC_ID' may hold the ids"):
+        automatic_ids(load(pa.table({"DOC_ID": cells, "v": X})))
+
+
+def test_a_stream_without_a_schema_is_a_table(load):
+    class Relation:
+        columns = ("id", "v")
+        __arrow_c_stream__ = pa.table({"id": [7, 8, 9], "v": X}).__arrow_c_stream__
+
+    got = load(Relation())
+    assert (got.rows, got.ids) == (X, [7, 8, 9])
+
+
+@pytest.mark.parametrize(("late", "flag"), [({"v": X[0]}, "--column"), ({"id": 7}, "--id-column")])
+def test_a_field_that_first_appears_late_is_asked_about(load, write, late, flag):
+    def saved(more):
+        rows = [{"x": 0.5, "y": 1.5}] * 300
+        return write("a.jsonl", "\n".join(map(json.dumps, [*rows, rows[0] | more])))
+
+    with pytest.raises(Error, match=f"line 301.*{flag}"):
+        load(saved(late))
+    assert len(load(saved(late), column="x,y", id_column="none").rows) == 301
+    assert len(load(saved({"note": "late", "z": None})).rows) == 301
 
 
 @pytest.fixture(params=["frame", "parquet", "arrow", "csv"])

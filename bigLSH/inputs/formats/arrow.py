@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bigLSH.inputs.columns import Column
+from bigLSH.inputs.columns import ID_LIKE, Column
 from bigLSH.inputs.failures import explained, require
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import arrow_arrays as arrays
@@ -84,6 +84,8 @@ def arrow_part(source: Any, reading: Reading, name: str) -> Part:
         return _dataset_part(source, reading, name)
     if hasattr(source, "projected_schema"):  # a dataset's scanner
         source = source.to_reader()
+    if hasattr(source, "columns") and not hasattr(source, "schema"):  # a DuckDB relation
+        source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, pa.RecordBatchReader):
         head = next(filter(len, source), None)  # kept, because it is read twice
         stream = chain([head], source) if head else ()
@@ -180,7 +182,8 @@ def _columns(schema: Any, batches: Batches, reading: Reading) -> tuple[list[Colu
     for place, field in enumerate(schema):
         kind, cells = arrays.kind(field.type), []
         readable = field.name in sampled and schema.get_field_index(field.name) == place
-        if sample is not None and readable and kind not in ("number", "other"):
+        telling = kind not in ("number", "other") or ID_LIKE.fullmatch(field.name)
+        if sample is not None and readable and telling:
             cells = arrays.objects(sample.column(field.name))
         column = Column.of(field.name, place, cells, is_index=field.name in index)
         by_cells = kind in ("text", "tokens", "nested", "binary") and column.kind != "empty"

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.choice import Choice
-from bigLSH.inputs.columns import Column, dig
+from bigLSH.inputs.columns import ID_LIKE, Column, dig
 from bigLSH.inputs.meaning import choose_columns
 from bigLSH.inputs.numbers import rows_dtype
 from bigLSH.inputs.parts import Chunk, Part, batched, empty_part
@@ -92,7 +92,7 @@ def _index_levels(table: Any) -> Iterator[tuple[str, Any]]:
 
 def _column(name: str, place: int, cells: Any) -> Column:
     is_flat = getattr(cells, "ndim", 0) == 1
-    if is_flat and cells.dtype.kind in "bf":
+    if is_flat and cells.dtype.kind in "bf" and not ID_LIKE.fullmatch(name):
         return Column.of(name, place, (), kind="number")
     kind = "integer" if is_flat and cells.dtype.kind in "iu" else None
     return Column.of(name, place, _objects(cells, 0, _SAMPLE_ROWS), kind=kind)

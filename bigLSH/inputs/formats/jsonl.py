@@ -8,13 +8,13 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.cells import preview
-from bigLSH.inputs.columns import Column, dig
+from bigLSH.inputs.columns import Column, dig, kind_of, plain
 from bigLSH.inputs.files import File
 from bigLSH.inputs.limits import MAX_LINE
-from bigLSH.inputs.meaning import choose_columns
+from bigLSH.inputs.meaning import ID_NAMES, choose_columns
 from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.parts import Part, Record, empty_part, record_chunks, shown
-from bigLSH.inputs.reading import NO_IDS, Reading
+from bigLSH.inputs.reading import NO_IDS, Reading, flag
 
 _SAMPLE_ROWS = 200
 
@@ -84,10 +84,28 @@ def records_part(
     point_keys = [keys[column.place] for column in choice.points]
     point_of, label = choice.point_maker(name), choice.label
 
+    seen = set(keys)
+
+    def check_late(fields: Mapping, line: int) -> None:
+        """Writers leave out nulls, so a field may first appear after the choice was made."""
+        for key in fields.keys() - seen:
+            if (kind := kind_of([fields[key]])) == "empty":
+                continue
+            if plain(str(key)) in ID_NAMES and not (choice.id or reading.id_column):
+                remedy = f"give ids for all rows, or {flag('id_column')} none"
+            elif choice.spread and reading.column is None and kind not in ("text", "other"):
+                remedy = f"name the points with {flag('column')}"
+            else:
+                continue
+            where = f"{name}, line {line}" if line else name
+            raise InvalidInput(f"{where}: {shown(key)} is not in the first rows; {remedy}")
+
     def pick(record: Record) -> Record:
         line, fields, _, fault = record
         if fault or not isinstance(fields, Mapping):
             return Record(line, None, None, fault or f"{shown(fields)} is not a JSON object")
+        if not fields.keys() <= seen:
+            check_late(fields, line)
         point = point_of(list(map(fields.get, point_keys)))
         if point is None or (choice.spread and None in point):
             missing = choice.points[0 if point is None else point.index(None)]
