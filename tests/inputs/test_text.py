@@ -207,3 +207,30 @@ def test_binary_word2vec(load, write, pipe, points, end):
     for wrong in (data[:-9], data + b"more"):
         with pytest.raises(Error, match="first line claims"):
             load(write("a.bin", wrong))
+
+
+@pytest.mark.parametrize("text", ['id,v\n7,"1,2"\n8,"3,4"\n', "id\tv\n7\t1,2\n8\t3,4\n"])
+def test_a_lone_comma_may_part_two_numbers(load, write, text):
+    with pytest.raises(Error, match=r"one number or two.*--decimal"):
+        load(write("a.csv", text))
+    assert load(write("a.csv", text), decimal=",").rows == [[1.2], [3.4]]
+    assert load(write("a.csv", text.replace("3,4", "3,04"))).rows == [[1.2], [3.04]]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "ids"),
+    [
+        ("7|{0.5,1,2}\n8|{3,4,5}\n", {}, [7, 8]),
+        ("{0.5,1,2}\n{3,4,5}\n", {}, None),
+        ("[0.5,1,2]\t7\n[3,4,5]\t8\n", {"id_column": "2"}, [7, 8]),
+    ],
+)
+def test_what_psql_prints(load, write, pipe, text, options, ids):
+    for source in (write("a.tsv", text), write("a.txt", text), pipe(text)):
+        got = load(source, **options)
+        assert (got.rows, got.ids) == ([[0.5, 1, 2], [3, 4, 5]], ids)
+
+
+def test_sparks_backslash_escapes_are_named(load, write):
+    with pytest.raises(Error, match="in Spark write with escape"):
+        load(write("a.csv", 'id,text,v\n7,"a \\"b\\" c","[1,2]"\n'))

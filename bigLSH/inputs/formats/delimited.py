@@ -86,9 +86,12 @@ class _Text:
                 cells = next(reader)
             except csv.Error as error:
                 cause = str(error).replace("\t", "\\t")
+                remedy = f"if quotes are ordinary text, give {flag('literal_quotes')}"
+                if '\\"' in "".join(batch[line - first_line :][:1]):
+                    remedy += "; \\\" is no escape in CSV, so in Spark write with escape='\"'"
                 raise InvalidInput(
                     f"{self.file.name}, line {line}: a quoted cell is not closed properly "
-                    f"({cause}); if quotes are ordinary text, give {flag('literal_quotes')}"
+                    f"({cause}); {remedy}"
                 ) from None
             if any(map(str.strip, cells)) and cells != header:
                 yield line, cells

@@ -26,6 +26,7 @@ _PADDED = re.compile(r"0\d+")
 _NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?\W{0,3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_PAIR = re.compile(r"(0|-?[1-9]\d*),(0|[1-9]\d*)")  # as two integers print
 SWAP_MARKS = str.maketrans(",.", ".,")
 _COLLECTIONS = ("list", "tokens", "nested")
 _PLAIN_INTEGERS = re.compile(r"(?:-?(?:0|[1-9][0-9]*)\n)+")
@@ -72,7 +73,7 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
         return usual
     # Free text holds any punctuation, so there only the header is evidence.
     text = "".join(lines[:1] if is_text else lines)
-    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]', "_", text).splitlines()
+    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]|\{[^{}\n]*\}', "_", text).splitlines()
     for candidate in "\t;,|" if is_text else "\t;,| ":
         if candidate == reading.decimal:
             continue
@@ -121,7 +122,7 @@ def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) 
         first_line=sample[has_header][0],
         has_header=has_header,
         repeatable_header=first if has_header and width > 1 and not _is_value(top[-1]) else None,
-        decimal_comma=_has_decimal_comma(numeric, reading, name),
+        decimal_comma=_has_decimal_comma(numeric, delimiter, reading, name),
         spaced=width > 1 and all(cell[:1] == " " for row in body for cell in row[1:]),
     )
 
@@ -245,7 +246,9 @@ def _header_doubt(name: str, top: list[str]) -> InvalidInput:
     )
 
 
-def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) -> bool:
+def _has_decimal_comma(
+    numeric: list[list[str]], delimiter: str, reading: Reading, name: str
+) -> bool:
     if reading.decimal or reading.kind == "sets":
         return reading.decimal == ","
     cells = [cell for column in numeric for cell in column]
@@ -256,5 +259,11 @@ def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) ->
         raise InvalidInput(
             f"{name}: the comma in {shown(commas[0])} could mark decimals or thousands; "
             f"give {flag('decimal')} ',' or save the numbers without thousands marks"
+        )
+    alone = sum("," in "".join(column) for column in numeric) == 1
+    if alone and delimiter != ";" and all(map(_PAIR.fullmatch, commas)):
+        raise InvalidInput(
+            f"{name}: {shown(commas[0])} could be one number or two; "
+            f"give {flag('decimal')} ',' for one, or write two as [{commas[0]}]"
         )
     return True

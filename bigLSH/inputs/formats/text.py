@@ -19,6 +19,8 @@ from bigLSH.inputs.reading import NO_IDS, Reading
 
 _TITLE_ROWS = 10
 _NAME = re.compile(r"([\w.:#-]{1,40}( \w+){0,2})?")
+# No JSON: a PostgreSQL array, or a list with another cell after it.
+_LIST_CELL = re.compile(r"\s*(\{[-+.\d][^:]*\}|\[[^][]*\][\t,;|] *\S)")
 
 
 def text_part(file: File, reading: Reading) -> Part:
@@ -36,7 +38,7 @@ def _table_part(file: File, head: list[str], reading: Reading) -> Part:
     told = reading.delimiter or reading.header or reading.shingle
     if not told and has_word_vectors(head):
         return word_vectors_part(file, reading)
-    if head[0].lstrip().startswith(("[", "{")):
+    if head[0].lstrip().startswith(("[", "{")) and not _LIST_CELL.match(head[0]):
         return json_part(file, reading)
     return delimited_part(file, reading)
 
