@@ -27,6 +27,7 @@ from bigLSH.inputs.shapes import (
     is_pair,
     is_record,
     is_table,
+    refuse_if_collated,
     unboxed,
 )
 from bigLSH.sets import Sets
@@ -48,6 +49,11 @@ def object_part(source: Any, reading: Reading, name: str) -> Part:
         return batch_part(source, reading, name)
     if isinstance(source, Mapping) and is_record(source, reading):
         return _records_part([source], reading, name)
+    if hasattr(source, "with_transform") and source.format["type"] == "custom":
+        # Hugging Face applies a transform as rows are read, and never to the stored table.
+        return _Blocks(source.iter(_SAMPLE_ROWS), reading, name).part
+    if hasattr(source, "collect_batches"):  # a polars LazyFrame
+        source = source.collect_batches()
     if is_table(source):
         from bigLSH.inputs.formats.frames import table_part
 
@@ -131,6 +137,10 @@ def _in_order(point: Any, reading: Reading) -> Any:
 def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
     if hasattr(source, "store_path"):
         _refuse_if_stale(source, name)
+    if getattr(source, "is_virtual", False):
+        from bigLSH.inputs.formats.hdf5 import files_behind
+
+        list(files_behind(source, name))
     source = _in_order(source, reading)
     lazy = isinstance(getattr(source, "dtype", None), np.dtype) and hasattr(source, "__getitem__")
     if not lazy or hasattr(source, "iloc") or isinstance(source, np.generic):
@@ -246,8 +256,12 @@ class _Blocks:
                 labels.clear()
 
     def _split(self, item: Any) -> tuple[tuple[bool, bool], Any, Any]:
-        if getattr(getattr(self._items, "collate_fn", None), "__name__", "") == "default_collate":
+        loader = getattr(self._items, "iterable", self._items)  # within tqdm
+        collate = getattr(loader, "collate_fn", None)
+        if getattr(collate, "__name__", "") == "default_collate":
             item = collated(item, self._name)
+        elif collate is None and self._reading.kind != "sets":
+            refuse_if_collated(item, self._name)
         points, ids = item if is_pair(item, self._reading) else (item, None)
         points = unboxed(points)
         single = is_one_point(points, self._reading) and not hasattr(points, "tocsr")
@@ -256,6 +270,8 @@ class _Blocks:
             single = single or (isinstance(points, list | tuple) and not points and ids is None)
         if single and ids is not None and is_sequence(ids) and len(ids) == 1:
             ids = ids[0]
+        if getattr(ids, "ndim", None) == 0:
+            ids = np.asarray(ids)[()]
         points = _in_order(points, self._reading)
         return (single, ids is not None), points, ids
 

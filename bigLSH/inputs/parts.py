@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def weight(row: Any) -> int:
         return sum(map(weight, row.values()), _ROW_BYTES + (8 * size if type(size) is int else 0))
     if isinstance(row, list) and row and isinstance(row[0], list | dict):
         return sum(map(weight, row))
-    return _ROW_BYTES + _OBJECT_BYTES * (len(row) if hasattr(row, "__len__") else 1)
+    return _ROW_BYTES + _OBJECT_BYTES * length_hint(row, 1)
 
 
 def batched(

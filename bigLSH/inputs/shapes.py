@@ -86,10 +86,11 @@ def is_pair(item: Any, reading: Reading) -> bool:
     """Whether this is `(points, ids)`, rather than two points."""
     if not isinstance(item, tuple | list) or len(item) != 2:
         return False
-    if isinstance(item, list):  # as a DataLoader yields it
+    is_list = isinstance(item, list)  # as a DataLoader yields it
+    if isinstance(item[1], str | int) or getattr(item[1], "ndim", None) == 0:
+        return (not is_list or is_sequence(item[0])) and is_one_point(item[0], reading)
+    if is_list:
         return _is_labelled_batch(item[0], item[1], reading)
-    if isinstance(item[1], str | int | np.integer):
-        return is_one_point(item[0], reading)
     return is_batch(item[0], reading) and (
         reading.shingle is not None or not is_batch(item[1], reading) or is_table(item[1])
     )
@@ -125,15 +126,32 @@ def collated(batch: Any, name: str) -> Any:
     """A DataLoader's batch. Of vectors that are lists it makes a tensor for each coordinate."""
 
     def stacked(column: Any) -> Any:
-        by_coordinate = isinstance(column, list) and getattr(column[0], "ndim", None) == 1
-        return np.stack(list(map(np.asarray, column)), axis=1) if by_coordinate else column
+        return np.stack(list(map(np.asarray, column)), axis=1) if _are_flat(column) else column
 
     if isinstance(batch, Mapping):
         return {key: stacked(column) for key, column in batch.items()}
     if not isinstance(batch, list) or isinstance(batch[0], str):
         return batch
-    if getattr(batch[0], "ndim", None) == 1:
+    if _are_flat(batch):
         return stacked(batch)
-    if len(batch) > 2:
+    if len(batch) > 2 or getattr(batch[0], "ndim", None) == 1:
         raise InvalidInput(f"{name} yields {len(batch)} columns; yield points, or (points, ids)")
     return tuple(map(stacked, batch)) if len(batch) == 2 else stacked(batch[0])
+
+
+def refuse_if_collated(batch: Any, name: str) -> None:
+    """Away from its DataLoader, nothing tells a tensor for each coordinate from one for each row."""
+    if isinstance(batch, Mapping):
+        columns = list(batch.values())
+    else:
+        columns = [batch, *batch[:1]] if isinstance(batch, list) else []
+    if any(_are_flat(column) and hasattr(column[0], "detach") for column in columns):
+        raise InvalidInput(
+            f"{name} yields a list of tensors, each of which could be a point or a coordinate; "
+            "pass the DataLoader itself, or stack them into rows"
+        )
+
+
+def _are_flat(column: Any) -> bool:
+    is_list = isinstance(column, list) and len(column) > 0
+    return is_list and all(getattr(item, "ndim", None) == 1 for item in column)

@@ -183,6 +183,8 @@ def test_a_virtual_dataset_needs_all_its_sources(load, tmp_path, points, rows):
         save_hdf5(tmp_path / "1.h5", **arrays) if arrays else (tmp_path / "1.h5").unlink()
         with pytest.raises(Error, match=r"1\.h5, which is missing or too short"):
             load(tmp_path / "a.h5")
+        with h5py.File(tmp_path / "a.h5") as file, pytest.raises(Error, match="or too short"):
+            load(file["x"])
 
 
 def test_ann_benchmarks_sets(load, tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
+from tqdm import tqdm
 
 from bigLSH import Error
 from bigLSH.inputs import MAX_DIM, Reading, as_lossless, open_source
@@ -231,6 +233,8 @@ class Loader:
         [[np.array(X), np.array([7, 8])]],
         [{"id": np.array([7, 8]), "embedding": np.array(X)}],
         [{"id": 7, "embedding": X[0]}, {"id": 8, "embedding": np.array(X[1])}],
+        [[np.array(X[0]), np.array(7)], [np.array(X[1]), np.array(8)]],
+        tqdm(Loader([list(np.array(X).T), np.array([7, 8])]), disable=True),
         Loader([list(np.array(X).T), np.array([7, 8])]),
         Loader({"id": np.array([7, 8]), "embedding": list(np.array(X).T)}),
     ],
@@ -257,3 +261,29 @@ def test_a_pyarrow_dataset(load, tmp_path):
     data = pyarrow.dataset.dataset(tmp_path)
     assert (load(data).rows, load(data.scanner()).ids) == (X, [7, 8])
     assert load(data.filter(pyarrow.dataset.field("year") > 1)).ids == [8]
+
+
+def test_tensors_that_may_be_coordinates_are_not_read_as_points(load):
+    class Tensor(np.ndarray):
+        detach = None
+
+    batch = list(np.array(X).T.view(Tensor))
+    assert load(Loader(batch)).rows == X
+    for item in (batch, {"v": batch}, [batch, np.array([7, 8])]):
+        with pytest.raises(Error, match="a point or a coordinate"):
+            load(iter([item]))
+
+
+def test_a_loader_with_ids_first_is_refused(load):
+    with pytest.raises(Error, match=r"\(points, ids\)"):
+        load(Loader([np.array([7, 8]), np.array(X)]))
+
+
+def test_datasets_that_compute_their_rows(load):
+    batch = {"id": [7, 8], "v": X}
+    transformed = SimpleNamespace(
+        with_format=None, with_transform=None, format={"type": "custom"}, iter=lambda _: [batch]
+    )
+    for source in (transformed, SimpleNamespace(collect_batches=lambda: iter([pa.table(batch)]))):
+        got = load(source)
+        assert (got.rows, got.ids) == (X, [7, 8])

@@ -37,7 +37,7 @@ def hdf5_part(file: File, reading: Reading) -> Part:
         with opened() as root:
             if root[key].is_virtual and not file.local:
                 raise InvalidInput(f"{file.name}[{key}] is virtual; read it from a local folder")
-            linked.update(_files_behind(root[key], f"{file.name}[{key}]") if file.local else ())
+            linked.update(files_behind(root[key], f"{file.name}[{key}]") if file.local else ())
             is_text = h5py.check_string_dtype(root[key].dtype) is not None
             dtype = np.dtype(object) if is_text else root[key].dtype
             return Array(shapes[key], dtype, slabs, chunk_rows(root[key]))
@@ -74,7 +74,7 @@ def _datasets(group: Any, prefix: str, local: bool, above: tuple) -> Iterator[tu
             yield prefix + name, node
 
 
-def _files_behind(dataset: Any, name: str) -> Iterator[str]:
+def files_behind(dataset: Any, name: str) -> Iterator[str]:
     """The files that hold its values, each checked to have those that are expected of it."""
     import h5py
 
@@ -96,7 +96,7 @@ def _files_behind(dataset: Any, name: str) -> Iterator[str]:
             inner = root.get(source.dset_name)
             if inner is None or not _covers(inner, source):
                 raise lacking
-            yield from _files_behind(inner, name)
+            yield from files_behind(inner, name)
 
 
 def _covers(inner: Any, source: Any) -> bool:
