@@ -59,6 +59,25 @@ def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Ch
     return Choice(columns, [points[place] for place in order], id_column, doubted, spread, reading)
 
 
+def table_within(lists: Sequence[Column], reading: Reading) -> Column | None:
+    """Of one object's lists, that which has a point in each item. None if the object is a row."""
+
+    def is_meant(column: Column) -> bool:
+        if reading.column is not None:
+            return reading.column == (".".join(column.path) or column.name)
+        return any(map(_VECTOR_LIKE.fullmatch, column.name.split(".")))
+
+    if reading.column is None and any(c.kind in NUMERIC and not c.is_named_as_ids for c in lists):
+        return None
+    found = [
+        column
+        for column in lists
+        if len(column.sample) > 1
+        and any(c.kind == "list" and is_meant(c) for c in (column, *column.leaves()))
+    ]
+    return found[0] if len(found) == 1 else None
+
+
 @dataclass
 class _Table:
     columns: Sequence[Column]

@@ -282,3 +282,27 @@ def test_hashes_outside_a_table_and_as_queries(load, write):
     for query in (5, np.uint64(5), [5], texts[1], raw[1], BYTES[1]):
         batch, single = as_queries(query, reading, 64)
         assert (batch.tolist(), single) == ([BYTES[1]], True)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("answer", "options", "ids"),
+    [
+        ({"data": [{"index": n, "embedding": x} for n, x in enumerate(X)], "model": "m"}, {}, None),
+        ({"id": "call", "texts": list("abc"), "embeddings": {"float": X}}, {}, None),
+        ({"embeddings": X, "total_duration": 9, "load_duration": 8}, {}, None),
+        ({"ids": [7, 8, 9], "embeddings": X}, {"id_column": "ids"}, [7, 8, 9]),
+    ],
+)
+def test_an_embedding_services_answer(load, write, pipe, answer, options, ids, indent):
+    text = json.dumps(answer, indent=indent)
+    for source in (write("a.json", text), pipe(text)):
+        got = load(source, **options)
+        assert (got.rows, got.ids) == (X, ids)
+
+
+def test_one_row_with_a_matrix_beside_its_vector_stays_one_row(load, write):
+    path = write("a.jsonl", json.dumps({"id": 7, "v": X[0], "token_embeddings": X}))
+    with pytest.raises(Error, match="--column"):
+        load(path)
+    assert (load(path, column="v").rows, load(path, column="v").ids) == (X[:1], [7])

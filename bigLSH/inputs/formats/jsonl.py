@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bigLSH.inputs.cells import preview
 from bigLSH.inputs.columns import Column, dig, kind_of, plain
 from bigLSH.inputs.files import File
 from bigLSH.inputs.limits import MAX_LINE
-from bigLSH.inputs.meaning import ID_NAMES, choose_columns
+from bigLSH.inputs.meaning import ID_NAMES, choose_columns, table_within
 from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.parts import Part, Record, empty_part, record_chunks, shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
@@ -29,6 +30,8 @@ def json_part(file: File, reading: Reading) -> Part:
     if head and _is_document(head):
         return _document_part(file, reading)
     sample = list(parsed(head))
+    if len(sample) == 1 and _rows_within(sample[0].value, reading):
+        return _document_part(file, reading)
     return records_part(file.name, sample, lambda: parsed(file.lines(reading.encoding)), reading)
 
 
@@ -54,9 +57,34 @@ def _document_part(file: File, reading: Reading) -> Part:
             reading.shingle is not None
             or all(isinstance(row, list | dict | str) for row in document[:1])
         )
-        return (Record(0, row) for row in (document if many else [document]))
+        rows = document if many else _rows_within(document, reading) or [document]
+        return (Record(0, row) for row in rows)
 
     return records_part(file.name, list(islice(records(), _SAMPLE_ROWS)), records, reading)
+
+
+def _rows_within(document: Any, reading: Reading) -> list | None:
+    """The rows of an object that holds many vectors, as an embedding service answers."""
+    if not isinstance(document, dict) or reading.kind == "sets":
+        return None
+    lists = dict(_lists(document, ""))
+    columns = [Column.of(key, 0, items[:_SAMPLE_ROWS]) for key, items in lists.items()]
+    table = table_within(columns, reading)
+    if table is None:
+        return None
+    rows = lists[table.name]
+    if table.kind == "nested":
+        return rows
+    beside = {key: items for key, items in lists.items() if len(items) == len(rows)}
+    return [dict(zip(beside, cells, strict=True)) for cells in zip(*beside.values(), strict=True)]
+
+
+def _lists(fields: dict, prefix: str) -> Iterator[tuple[str, list]]:
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _lists(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield prefix + key, value
 
 
 def _parse(number: int, line: str) -> Record:
