@@ -140,7 +140,7 @@ def collated(batch: Any, name: str) -> Any:
 
 
 def refuse_if_collated(batch: Any, name: str) -> None:
-    """Away from its DataLoader, nothing tells a tensor for each coordinate from one for each row."""
+    """Only its DataLoader tells whether a list has a tensor for each coordinate or each row."""
     if isinstance(batch, Mapping):
         columns = list(batch.values())
     else:

@@ -80,7 +80,7 @@ def test_numbers_beside_what_may_be_a_vector_are_asked_about(load, table, cell):
 
 
 def test_what_cannot_be_seen_or_read_is_asked_about(load, table):
-    with pytest.raises(Error, match=r"--column|missing"):
+    with pytest.raises(Error, match=r"'e'.*--column"):
         load(table(year=[2020] * 300, e=[None] * 299 + ["[1, 2]"]))
     with pytest.raises(Error, match="--column"):
         load(table(id=[7], tags=[[1, 2]], embedding=[X]))

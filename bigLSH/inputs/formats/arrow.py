@@ -84,7 +84,8 @@ def arrow_part(source: Any, reading: Reading, name: str) -> Part:
         return _dataset_part(source, reading, name)
     if hasattr(source, "projected_schema"):  # a dataset's scanner
         source = source.to_reader()
-    if hasattr(source, "columns") and not hasattr(source, "schema"):  # a DuckDB relation
+    is_stream = hasattr(source, "columns") or isinstance(source, Iterator)  # DuckDB's, polars's
+    if is_stream and not hasattr(source, "schema"):
         source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, pa.RecordBatchReader):
         head = next(filter(len, source), None)  # kept, because it is read twice

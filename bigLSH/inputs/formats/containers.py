@@ -12,12 +12,12 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.arrays import Array, array_part, ragged, sliced
+from bigLSH.inputs.columns import ID_LIKE
 from bigLSH.inputs.failures import require
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats.binary import npy_array, raw_array
 from bigLSH.inputs.ids import doubting
 from bigLSH.inputs.locations import Remote
-from bigLSH.inputs.meaning import ID_LIKE
 from bigLSH.inputs.parts import Part, Taken, listed, shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
 

@@ -75,12 +75,14 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
     text = "".join(lines[:1] if is_text else lines)
     bare = re.sub(r'"[^"]*"|\[[^][\n]*\]|\{[^{}\n]*\}', "_", text).splitlines()
     for candidate in "\t;,|" if is_text else "\t;,| ":
-        if candidate == reading.decimal:
+        if candidate == reading.decimal and not re.search(r",_|_,", bare[-1]):
             continue
         if 2 * sum(candidate in line.strip(" ") for line in bare) > len(bare):
             return candidate
         if candidate in bare[-1].strip(" ") and _splits_evenly(lines[-3:], candidate):
             return candidate
+    if bare[-1].strip() == "_" and not is_text:  # one cell, whose commas are its own
+        return "\t"
     return ";" if reading.decimal == "," else usual
 
 
@@ -186,7 +188,7 @@ def _kind(cells: list[str]) -> Kind:
         if _PLAIN_FRACTIONS.fullmatch(joined):
             return "number"
     present = _present(cells)
-    if not all(map(is_number, present)) and (kind := kind_of(present)) != "text":
+    if not (present and all(map(is_number, present))) and (kind := kind_of(present)) != "text":
         return kind
     values = list(filter(_is_value, present))
     if 2 * len(values) < len(present) or any(map(_PADDED.fullmatch, values)):  # 007 is a code
