@@ -180,12 +180,16 @@ def _dense(sparse: Mapping[str, Any]) -> tuple[np.ndarray | None, str | None]:
 
 def decoded(cell: str) -> Any:
     """The JSON object that a text holds, or else the text."""
-    if not re.match(r'\s*\{\s*"[^"]*"\s*:', cell):
-        return cell
+    is_object = re.match(r'\s*\{\s*"[^"]*"\s*:', cell)
+    return (is_object and json_value(cell)) or cell
+
+
+def json_value(text: str | bytes) -> Any:
+    """None if it is not JSON."""
     try:
-        return json.loads(cell)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        return cell
+        return None
 
 
 def parse_members(cell: Any) -> Any:

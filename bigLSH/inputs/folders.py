@@ -1,6 +1,5 @@
 """Which files of a folder are its shards. One that may hold rows is read, refused or named."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bigLSH.errors import InvalidInput, NotFound
+from bigLSH.inputs.cells import json_value
 from bigLSH.inputs.files import COMPRESSED_SUFFIX, File
 from bigLSH.inputs.formats import UNSUPPORTED, format_named, format_of, is_zarr
 from bigLSH.inputs.locations import Location, location
@@ -177,10 +177,7 @@ def _is_like(stray: Location, shard: Location) -> bool:
 def _json_object(path: Location) -> dict[str, Any] | None:
     if not path.is_file():
         return None
-    try:
-        found = json.loads(File.at(path).head(_MOST_METADATA_BYTES))
-    except (ValueError, RecursionError):
-        return None
+    found = json_value(File.at(path).head(_MOST_METADATA_BYTES))
     return found if isinstance(found, dict) else None
 
 

@@ -13,7 +13,7 @@ from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.arrays import array_part, sliced
 from bigLSH.inputs.cells import as_vector, is_sequence
 from bigLSH.inputs.columns import order_by_name
-from bigLSH.inputs.failures import explained
+from bigLSH.inputs.failures import cause_of, explained
 from bigLSH.inputs.ids import as_ids
 from bigLSH.inputs.members import sorted_sets
 from bigLSH.inputs.numbers import rows_dtype, stored_dtype, usual_width
@@ -147,8 +147,7 @@ def _array_like_part(source: Any, reading: Reading, name: str) -> Part:
         try:
             source = np.asarray(source)
         except (TypeError, ValueError, RuntimeError) as error:
-            cause = " ".join(str(error).split())
-            raise WrongType(f"{name} cannot be made a NumPy array: {cause}") from error
+            raise WrongType(f"{name} cannot be made a NumPy array: {cause_of(error)}") from error
     if isinstance(source, np.ndarray) and source.dtype == object and source.ndim in (1, 2):
         if not len(source):
             return empty_part(name)

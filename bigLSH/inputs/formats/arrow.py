@@ -157,11 +157,8 @@ def _frame_index(schema: Any) -> list[Any]:
 def _range_index(schema: Any) -> tuple[str, range] | None:
     """pandas keeps a RangeIndex in the metadata alone. Its default one says nothing."""
     for index in _frame_index(schema):
-        if isinstance(index, dict) and (index["name"], index["start"], index["step"]) != (
-            None,
-            0,
-            1,
-        ):
+        is_range = isinstance(index, dict)
+        if is_range and (index["name"], index["start"], index["step"]) != (None, 0, 1):
             name = "" if index["name"] in (None, *schema.names) else str(index["name"])
             return name, range(index["start"], index["stop"], index["step"])
     return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from bigLSH.inputs.columns import NUMERIC, Column, Kind, dig
 from bigLSH.inputs.members import sorted_sets
-from bigLSH.inputs.numbers import wrong_length
+from bigLSH.inputs.numbers import usual_width, wrong_length
 from bigLSH.inputs.parts import Faults
 from bigLSH.sets import Sets
 
@@ -116,7 +116,7 @@ def vectors(array: Any, width: int | None, faults: Faults) -> np.ndarray | None:
     if kind((lists := _unwrapped(array)).type) != "list":
         return None
     lengths, flat = _lengths(lists), numbers(_plain(lists.flatten()))
-    width = width or _commonest(lengths)
+    width = width or usual_width(map(range, lengths)) or 0
     good = (lengths == width) & (lengths > 0)
     if good.all():
         return flat.reshape(len(lists), width)
@@ -126,11 +126,6 @@ def vectors(array: Any, width: int | None, faults: Faults) -> np.ndarray | None:
     values = np.zeros((len(lists), width), flat.dtype)
     values[good] = flat[np.repeat(good, np.maximum(lengths, 0))].reshape(good.sum(), width)
     return values
-
-
-def _commonest(lengths: np.ndarray) -> int:
-    found, first, counts = np.unique(lengths[lengths > 0], return_index=True, return_counts=True)
-    return int(found[np.lexsort((first, -counts))[0]]) if len(found) else 0
 
 
 def members(array: Any) -> Sets | None:

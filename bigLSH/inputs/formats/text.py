@@ -1,12 +1,10 @@
 """Text whose name does not tell its layout: .txt, standard input, an unknown suffix."""
 
-import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.cells import are_mostly_numbers, is_number, preview
+from bigLSH.inputs.cells import are_mostly_numbers, is_number, json_value, preview
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import format_of
 from bigLSH.inputs.formats.delimited import delimited_part
@@ -75,19 +73,12 @@ def _table_or_documents(file: File, head: list[str], reading: Reading) -> Part:
 
 def _json_type(head: list[str]) -> type | None:
     """What most lines are in JSON. A document that spans lines counts as objects."""
-    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', "".join(head[:3])) and not _parsed(head[0]):
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', "".join(head[:3])) and not json_value(head[0]):
         return dict
-    types = [type(_parsed(line)) for line in head]
-    if len(head) == 1 and types == [list] and dict in map(type, _parsed(head[0])[:1]):
+    types = [type(json_value(line)) for line in head]
+    if len(head) == 1 and types == [list] and dict in map(type, json_value(head[0])[:1]):
         return dict
     return next((t for t in (dict, list, str) if 2 * types.count(t) > len(types)), None)
-
-
-def _parsed(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _is_delimited(head: list[str], named_text: bool) -> bool:
