@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bigLSH.inputs.columns import Column
+from bigLSH.inputs.columns import ID_LIKE, Column
 from bigLSH.inputs.failures import explained, require
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import arrow_arrays as arrays
@@ -84,6 +84,9 @@ def arrow_part(source: Any, reading: Reading, name: str) -> Part:
         return _dataset_part(source, reading, name)
     if hasattr(source, "projected_schema"):  # a dataset's scanner
         source = source.to_reader()
+    is_stream = hasattr(source, "columns") or isinstance(source, Iterator)  # DuckDB's, polars's
+    if is_stream and not hasattr(source, "schema"):
+        source = pa.RecordBatchReader.from_stream(source)
     if isinstance(source, pa.RecordBatchReader):
         head = next(filter(len, source), None)  # kept, because it is read twice
         stream = chain([head], source) if head else ()
@@ -154,11 +157,8 @@ def _frame_index(schema: Any) -> list[Any]:
 def _range_index(schema: Any) -> tuple[str, range] | None:
     """pandas keeps a RangeIndex in the metadata alone. Its default one says nothing."""
     for index in _frame_index(schema):
-        if isinstance(index, dict) and (index["name"], index["start"], index["step"]) != (
-            None,
-            0,
-            1,
-        ):
+        is_range = isinstance(index, dict)
+        if is_range and (index["name"], index["start"], index["step"]) != (None, 0, 1):
             name = "" if index["name"] in (None, *schema.names) else str(index["name"])
             return name, range(index["start"], index["stop"], index["step"])
     return None
@@ -180,7 +180,8 @@ def _columns(schema: Any, batches: Batches, reading: Reading) -> tuple[list[Colu
     for place, field in enumerate(schema):
         kind, cells = arrays.kind(field.type), []
         readable = field.name in sampled and schema.get_field_index(field.name) == place
-        if sample is not None and readable and kind not in ("number", "other"):
+        telling = kind not in ("number", "other") or ID_LIKE.fullmatch(field.name)
+        if sample is not None and readable and telling:
             cells = arrays.objects(sample.column(field.name))
         column = Column.of(field.name, place, cells, is_index=field.name in index)
         by_cells = kind in ("text", "tokens", "nested", "binary") and column.kind != "empty"

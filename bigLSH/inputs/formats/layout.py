@@ -26,6 +26,7 @@ _PADDED = re.compile(r"0\d+")
 _NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?\W{0,3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_PAIR = re.compile(r"(0|-?[1-9]\d*),(0|[1-9]\d*)")  # as two integers print
 SWAP_MARKS = str.maketrans(",.", ".,")
 _COLLECTIONS = ("list", "tokens", "nested")
 _PLAIN_INTEGERS = re.compile(r"(?:-?(?:0|[1-9][0-9]*)\n)+")
@@ -72,14 +73,16 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
         return usual
     # Free text holds any punctuation, so there only the header is evidence.
     text = "".join(lines[:1] if is_text else lines)
-    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]', "_", text).splitlines()
+    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]|\{[^{}\n]*\}', "_", text).splitlines()
     for candidate in "\t;,|" if is_text else "\t;,| ":
-        if candidate == reading.decimal:
+        if candidate == reading.decimal and not re.search(r",_|_,", bare[-1]):
             continue
         if 2 * sum(candidate in line.strip(" ") for line in bare) > len(bare):
             return candidate
         if candidate in bare[-1].strip(" ") and _splits_evenly(lines[-3:], candidate):
             return candidate
+    if bare[-1].strip() == "_" and not is_text:  # one cell, whose commas are its own
+        return "\t"
     return ";" if reading.decimal == "," else usual
 
 
@@ -121,7 +124,7 @@ def find_layout(sample: list[Row], delimiter: str, reading: Reading, name: str) 
         first_line=sample[has_header][0],
         has_header=has_header,
         repeatable_header=first if has_header and width > 1 and not _is_value(top[-1]) else None,
-        decimal_comma=_has_decimal_comma(numeric, reading, name),
+        decimal_comma=_has_decimal_comma(numeric, delimiter, reading, name),
         spaced=width > 1 and all(cell[:1] == " " for row in body for cell in row[1:]),
     )
 
@@ -185,7 +188,7 @@ def _kind(cells: list[str]) -> Kind:
         if _PLAIN_FRACTIONS.fullmatch(joined):
             return "number"
     present = _present(cells)
-    if not all(map(is_number, present)) and (kind := kind_of(present)) != "text":
+    if not (present and all(map(is_number, present))) and (kind := kind_of(present)) != "text":
         return kind
     values = list(filter(_is_value, present))
     if 2 * len(values) < len(present) or any(map(_PADDED.fullmatch, values)):  # 007 is a code
@@ -245,7 +248,9 @@ def _header_doubt(name: str, top: list[str]) -> InvalidInput:
     )
 
 
-def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) -> bool:
+def _has_decimal_comma(
+    numeric: list[list[str]], delimiter: str, reading: Reading, name: str
+) -> bool:
     if reading.decimal or reading.kind == "sets":
         return reading.decimal == ","
     cells = [cell for column in numeric for cell in column]
@@ -256,5 +261,11 @@ def _has_decimal_comma(numeric: list[list[str]], reading: Reading, name: str) ->
         raise InvalidInput(
             f"{name}: the comma in {shown(commas[0])} could mark decimals or thousands; "
             f"give {flag('decimal')} ',' or save the numbers without thousands marks"
+        )
+    alone = sum("," in "".join(column) for column in numeric) == 1
+    if alone and delimiter != ";" and all(map(_PAIR.fullmatch, commas)):
+        raise InvalidInput(
+            f"{name}: {shown(commas[0])} could be one number or two; "
+            f"give {flag('decimal')} ',' for one, or write two as [{commas[0]}]"
         )
     return True
