@@ -28,6 +28,7 @@ from bigLSH.kernels.simd.structs import Struct
 
 NO_BUCKET = -1
 _FLOAT_ROUNDING = 1e-5
+_USUAL_RATIO = 1.5  # of the squared distances to the nearest group and to home
 
 
 @step
@@ -163,8 +164,12 @@ class Router(Struct):
             if nearest[group] < to_home:
                 home, to_home = group, nearest[group]
             to_groups[group], nearest[group] = nearest[group], math.inf
+        # Gaps between squares grow with the distances, so near a tight cluster they overstate.
+        weight = self.group_weight * min(
+            1.0, math.sqrt(_USUAL_RATIO * to_home / max(closest, 1e-30))
+        )
         for group in range(len(nearest)):
-            expected = to_home + self.group_weight * (to_groups[group] - closest)
+            expected = to_home + max(weight, 1e-9) * (to_groups[group] - closest)
             nearest[group] = to_groups[group] if is_open[group] else expected
         return home
 

@@ -130,7 +130,7 @@ def test_a_cut_connection_commits_nothing_and_the_build_resumes(s3, tmp_path, fo
         data = buffer.getvalue()
     s3.files.makedirs(f"{form}-bucket")
     s3.files.pipe(f"{form}-bucket/in/a.{form}", data)
-    build = partial(bigLSH.build, f"s3://{form}-bucket/in", tmp_path / "i", memory="52MB")
+    build = partial(bigLSH.build, f"s3://{form}-bucket/in", tmp_path / "i", memory="48MB")
     s3.allowed = 0.8 * len(data)
     with pytest.raises(Disconnected, match="run this again"):
         build()

@@ -35,9 +35,13 @@ def _error(missed: np.ndarray) -> float:
     return missed.std() / math.sqrt(len(missed))
 
 
-def least_threshold(miss: float, dim: int) -> float:
-    """A sixth or so of what real data needs, for trials that were too easy to ask for any."""
-    return max(0.0, NormalDist().inv_cdf(1 - miss)) / 4 / math.sqrt(dim)
+def least_thresholds(miss: float, dim: int) -> tuple[float, float]:
+    """For usual and for hard queries, where trials were too easy to ask for more.
+
+    A hard query gets the margin that rows would need if they spread evenly in all directions.
+    """
+    even = max(0.0, NormalDist().inv_cdf(1 - miss)) / math.sqrt(dim)
+    return even / 4, 1.5 * even
 
 
 def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:

@@ -10,11 +10,12 @@ from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Answering
 from bigLSH.families.learned import budget, trials
 from bigLSH.families.learned.trials import Trials
-from bigLSH.kernels.probers.learned import gaps_and_units
+from bigLSH.kernels.probers.learned import evidence_of
 from bigLSH.kernels.probers.stop_rule import (
     FIGURES,
     HARD,
     LEAST_GAP,
+    MOST_ISOLATED,
     THRESHOLD,
     UNREACHED,
     USUAL_GAP,
@@ -32,8 +33,12 @@ _SETTLED = 0.0025  # a query that misses no more than this is not tried again
 _PARTS, _LEAST_IN_PART = 4, 40
 _LEAST_TRIED, _HIGHEST_THRESHOLD = 0.02, 32.0
 _LEAST_STEP, _MOST_STEP, _AIM = 1.25, 2.5, 0.7
-_MOST_USUAL_GAP = 0.05  # a wider one comes of a few very near rows, and says nothing of the rest
-_TAIL = 0.01  # the evidence of the trials reaches as far past their extremes as this share spans
+# A gap beyond these comes of a very near row or a very near home, and says nothing of the rest.
+_USUAL_GAPS = -0.1, 0.05
+# So many held-out rows, at either end, are too few to speak for their like, and count as hard. The
+# trials cover as far past their extremes as this share of them spans.
+_TAIL = 0.01
+_LEAST_ISOLATED = 2.0
 _NO_BOUND = 1e30
 
 
@@ -78,32 +83,33 @@ class Calibration:
 
     def _fit(self, distances: list[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarray]:
         """The rule's figures at one rank, and thresholds by (k or radius, usual or hard, miss)."""
-        row, prober, seen = np.zeros(FIGURES), self._family.prober(1), []
-        for own, kth in zip(self._sets, distances, strict=True):
-            seen.append(np.empty((2, len(kth))))
-            rule = self._family.evidence(0.5, row[None], k)
-            gaps_and_units(prober, as_rows(own.queries), kth, rule, seen[-1])
-        seen = [np.where(np.isfinite(own).all(axis=0), own, np.nan) for own in seen]  # no reach
+        seen = [self._evidence(*own) for own in zip(self._sets, distances, strict=True)]
         thresholds = np.full((2, 2, len(_MISSES)), UNREACHED)
         if np.isnan(seen[0]).all():
-            return row, thresholds
-        row[USUAL_GAP] = min(np.nanmedian(seen[0][0]), _MOST_USUAL_GAP)
-        row[LEAST_GAP], row[WIDEST] = np.nanmin(seen[0][0]), np.nanmax(seen[0][1])
-        gaps, units = np.concatenate(seen, axis=1)
-        row[HARD + LEAST_GAP], row[HARD + WIDEST] = -_extent(-gaps), _extent(units)
-        thresholds[:] = [budget.least_threshold(miss, self._family.dim) for miss in _MISSES]
+            return np.zeros(FIGURES), thresholds
+        real = [own for own, tried in zip(seen, self._sets, strict=True) if tried.is_real]
+        row = _coverage(seen[0], np.hstack(real), np.hstack(seen))
+        thresholds[:] = np.transpose(
+            [budget.least_thresholds(m, self._family.dim) for m in _MISSES]
+        )
         for by_radius, is_hard in np.ndindex(2, 2):
             # A radius is never easier than the k nearest, nor a strange query than a usual one.
-            fitted = thresholds[by_radius, is_hard]
+            fitted, gap = thresholds[by_radius, is_hard], row[HARD * is_hard + USUAL_GAP]
             fitted[:] = thresholds[: by_radius + 1, : is_hard + 1].max(axis=(0, 1))
-            for own, kth, (gaps, units) in zip(self._sets, distances, seen, strict=True):
+            for own, kth, (gaps, units, isolation) in zip(self._sets, distances, seen, strict=True):
                 tried = ((units > row[WIDEST]) | (gaps < row[LEAST_GAP])) == is_hard
-                tried &= ~np.isnan(units)
+                tried &= isolation <= row[MOST_ISOLATED]
                 count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
                 if tried[:count].any():
                     figures = kth[:count], units[:count], tried[:count]
-                    _raise(fitted, self._trial(own, *figures, row[USUAL_GAP], k, bool(by_radius)))
+                    _raise(fitted, self._trial(own, *figures, gap, k, bool(by_radius)))
         return row, thresholds
+
+    def _evidence(self, own: Trials, kth: np.ndarray) -> np.ndarray:
+        """NaN for a query that has no reach, as a zero has none under dot."""
+        seen, rule = np.empty((3, len(kth))), self._family.evidence(0.5, np.zeros((0, FIGURES)), 1)
+        evidence_of(self._family.prober(1), as_rows(own.queries), kth, rule, seen)
+        return np.where(np.isfinite(seen).all(axis=0), seen, np.nan)
 
     def _trial(
         self,
@@ -119,15 +125,15 @@ class Calibration:
         missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
         # Sparse and dense regions must each get the recall.
         parts = np.array_split(np.argsort(units), count) if count > 1 else []
-        row = np.zeros((1, FIGURES))
-        row[0, [USUAL_GAP, WIDEST, LEAST_GAP]] = usual_gap, _NO_BOUND, -_NO_BOUND
+        row = np.full((1, FIGURES), _NO_BOUND)
+        row[0, USUAL_GAP:MOST_ISOLATED:HARD], row[0, LEAST_GAP::HARD] = usual_gap, -_NO_BOUND
 
         def reached(threshold: float, miss: float) -> float:
             short, recall = (
                 np.flatnonzero(missed > _SETTLED),
                 budget.recall_tried(miss, own.is_usual),
             )
-            request, row[0, THRESHOLD] = self._request(k, recall), threshold
+            request, row[0, THRESHOLD::HARD] = self._request(k, recall), threshold
             if by_radius:
                 request.limits = kth[short]
             rows = row.repeat(len(trials.RANKS), axis=0)
@@ -139,6 +145,21 @@ class Calibration:
             return max(budget.reached(missed, own.is_usual, parts), 1e-4)
 
         return reached
+
+
+def _coverage(usual: np.ndarray, real: np.ndarray, every: np.ndarray) -> np.ndarray:
+    """The rule's figures but for its thresholds, from the evidence of these trials."""
+    row = np.zeros(FIGURES)
+    row[USUAL_GAP] = np.clip(np.nanmedian(usual[0]), *_USUAL_GAPS)
+    row[LEAST_GAP], row[WIDEST] = (
+        np.nanquantile(usual[0], _TAIL),
+        np.nanquantile(usual[1], 1 - _TAIL),
+    )
+    row[HARD + USUAL_GAP] = max(0.0, row[USUAL_GAP])
+    row[HARD + LEAST_GAP], row[HARD + WIDEST] = -_extent(-every[0]), _extent(every[1])
+    # Which buckets an isolated query needs is a matter of its very place, which no average tells.
+    row[MOST_ISOLATED] = max(_LEAST_ISOLATED, _extent(real[2]))
+    return row
 
 
 def _extent(values: np.ndarray) -> float:

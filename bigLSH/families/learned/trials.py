@@ -20,6 +20,7 @@ class Trials(NamedTuple):
     queries: np.ndarray  # in random order, so that the first few are a sample
     is_usual: bool
     counts: np.ndarray  # how many are tried at each rank
+    is_real: bool = True
 
 
 def draw(
@@ -38,7 +39,7 @@ def draw(
     sets = [Trials(rows, True, _USUAL)]
     stored = rng.permutation(data.live_sample(min(most, _OTHER[0]), rng))
     for queries in made_up(metric.normalised(data.take(stored)), rows, rng):
-        sets.append(Trials(queries, False, _OTHER))
+        sets.append(Trials(queries, False, _OTHER, is_real=False))
     if len(added) >= _LEAST_ADDED:
         sets.append(Trials(metric.normalised(data.take(added)), False, 2 * _OTHER))
     if len(given := data.given_queries(MOST_GIVEN)):

@@ -51,6 +51,7 @@ class LearnedProber(Prober[StopRule]):
         group = router.route(slot, self.vectors[slot, 0], rule.proves)
         state.home, state.to_home = router.best[slot, group], math.sqrt(router.nearest[slot, group])
         state.done, state.swept, state.bias = 0, 0, 0.0
+        state.home_radius = max(self.radii[state.home], 1e-20)
 
     def coded_query(self, slot: int) -> int:
         return address_of(self.vectors[slot, 1])
@@ -222,13 +223,17 @@ def home_groups(prober: LearnedProber, queries: Rows, groups: np.ndarray) -> Non
 
 
 @kernel
-def gaps_and_units(
+def evidence_of(
     prober: LearnedProber, queries: Rows, distances: np.ndarray, rule: StopRule, out: np.ndarray
 ) -> None:
-    """What the stop rule sees of queries that have found neighbours at these distances."""
+    """What the stop rule sees of queries that have found neighbours at these distances.
+
+    `out` has their gaps, their units and their isolation.
+    """
     for query in range(len(distances)):
         prober.begin(0, queries, query, rule)
         reach = prober.reach(0, distances[query])
         prober.add_spreads(0, reach)
         out[1, query] = prober.space.unit(reach)
         out[0, query] = (prober.states[0].to_home - reach) / max(out[1, query], 1e-30)
+        out[2, query] = out[1, query] / prober.states[0].home_radius

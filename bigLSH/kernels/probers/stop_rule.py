@@ -25,13 +25,13 @@ from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 STATE = np.dtype(
     [
         *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
-        *((name, "f8") for name in ("to_home", "enough", "bias")),
+        *((name, "f8") for name in ("to_home", "home_radius", "enough", "bias")),
     ]
 )
-# What the trials at one rank showed. The held-out rows have a threshold, and the widest reach and
-# least gap seen among them; the harder trials have those three again, for queries beyond these.
+# What the trials at one rank showed, for usual queries and then for hard ones: g, t, and the widest
+# reach and the least gap that they cover. A reach of many times home's radius is isolated.
 USUAL_GAP, THRESHOLD, WIDEST, LEAST_GAP = range(4)
-HARD, FIGURES = 3, 7
+HARD, MOST_ISOLATED, FIGURES = 4, 8, 9
 UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
@@ -82,17 +82,20 @@ class Evidence(StopRule):
         last = len(self.trials) - 1
         below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
         share, gap = place - int(place), state.to_home - reach
-        threshold = _between(below, above, THRESHOLD, share)
-        for tier in range(0, 2 * HARD, HARD):
-            own = _between(below, above, tier + THRESHOLD, share)
+        tier = HARD * (slot.refused > slot.admitted)  # no trial has most of its near rows hidden
+        while True:
+            threshold = _between(below, above, tier + THRESHOLD, share)
             is_seen = unit <= _between(below, above, tier + WIDEST, share)
             is_seen &= gap >= _between(below, above, tier + LEAST_GAP, share) * unit
-            if is_seen and own < UNREACHED / 2:
-                threshold, state.is_covered = own, rank <= _EXTRAPOLATION * RANK_RATIO**last
+            if is_seen or tier:
                 break
+            tier = HARD
+        is_seen &= unit <= _between(below, above, MOST_ISOLATED, share) * state.home_radius
+        is_seen &= rank <= _EXTRAPOLATION * RANK_RATIO**last
+        state.is_covered = is_seen and threshold < UNREACHED / 2
         home = state.to_home + _HOME_TOLERANCE * max(0.0, gap)
         home = max(home, float_of_bits(first) if near else 0.0)
-        state.enough = max(home, reach + _between(below, above, USUAL_GAP, share) * unit)
+        state.enough = max(home, reach + _between(below, above, tier + USUAL_GAP, share) * unit)
         if threshold < UNREACHED / 2:
             state.enough += threshold * doubt * unit
 
