@@ -91,7 +91,9 @@ def test_routing_opens_the_nearest_groups_and_expects_the_others(
         in_groups[opened].min()
     )
     assert router.is_open[1, :count].tolist() == opened.tolist()
-    expected = in_groups[opened].min() + GROUP_WEIGHT * (to_groups - to_groups.min())
+    home = in_groups[opened].min()
+    weight = GROUP_WEIGHT * min(1, np.sqrt(1.5 * home / to_groups.min()))
+    expected = home + weight * (to_groups - to_groups.min())
     np.testing.assert_allclose(
         router.nearest[1, :count], np.where(opened, in_groups, expected), 1e-6
     )

@@ -10,6 +10,7 @@ from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Answering
 from bigLSH.families.learned import budget, trials
 from bigLSH.families.learned.trials import Trials
+from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.probers.learned import evidence_of
 from bigLSH.kernels.probers.stop_rule import (
     FIGURES,
@@ -59,7 +60,9 @@ class Calibration:
         self._family, self._data, self._answer, self._threads = family, data, answer, threads
         rng = np.random.default_rng([family.settings.seed, 3])
         self._sets, stand_ins = trials.draw(data, family.metric, rng)
-        self._selection = Selection(data.deleted, stand_ins)  # which must not be found
+        hidden = RowBitmap.empty(data.manifest.rows)
+        hidden.add(np.r_[data.deleted_rows, stand_ins])  # a trial must not find itself
+        self._selection = Selection(hidden)
 
     def arrays(self) -> Arrays:
         ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
@@ -131,7 +134,7 @@ class Calibration:
         def reached(threshold: float, miss: float) -> float:
             short, recall = (
                 np.flatnonzero(missed > _SETTLED),
-                budget.recall_tried(miss, own.is_usual),
+                budget.recall_tried(miss, own.is_usual, k),
             )
             request, row[0, THRESHOLD::HARD] = self._request(k, recall), threshold
             if by_radius:

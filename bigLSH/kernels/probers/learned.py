@@ -14,7 +14,7 @@ from bigLSH.kernels.rotation import BlockRotation, Mixing
 from bigLSH.kernels.routing import NO_BUCKET, Router
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.lanes import LANES, at_most, larger, load, multiply_add, root, splat, store
+from bigLSH.kernels.simd.lanes import LANES, at_most, larger, load, root, smaller, splat, store
 from bigLSH.kernels.simd.machine import address_of, popcount, trailing_zeros
 from bigLSH.kernels.spaces import Space
 from bigLSH.kernels.stages import MOST_PROBES, Prober
@@ -50,7 +50,7 @@ class LearnedProber(Prober[StopRule]):
         router, state = self.router, self.states[slot]
         group = router.route(slot, self.vectors[slot, 0], rule.proves)
         state.home, state.to_home = router.best[slot, group], math.sqrt(router.nearest[slot, group])
-        state.done, state.swept, state.bias = 0, 0, 0.0
+        state.done, state.swept, state.bias, state.most_spread = 0, 0, 0.0, 0.0
         state.home_radius = max(self.radii[state.home], 1e-20)
 
     def coded_query(self, slot: int) -> int:
@@ -59,24 +59,36 @@ class LearnedProber(Prober[StopRule]):
     def reach(self, slot: int, distance: float) -> float:
         return self.space.reach(distance, self.placed[slot])
 
+    def _spread(self, slot: int, whole: float) -> float:
+        """What a spread adds to this query's squared keys."""
+        return min(self.states[slot].bias * whole, self.states[slot].most_spread)
+
+    def _spreads(self, slot: int, first: int) -> float:
+        """The same for a panel."""
+        whole, state = load(address_of(self.spreads) + 4 * first), self.states[slot]
+        return smaller(whole * splat(state.bias), splat(state.most_spread))
+
     @step
     def add_spreads(self, slot: int, reach: float) -> None:
-        """Turn distances into keys. Spreads count for little if the reach is small."""
+        """Turn distances into keys. Spreads count for little if the reach is small.
+
+        None counts for more than the reach, or a few outliers would hide a bucket's dense core.
+        """
         router, state = self.router, self.states[slot]
         state.bias = min(1.0, (reach / max(state.to_home, 1e-30)) ** 2)
-        state.to_home = math.sqrt(state.to_home**2 + state.bias * self.spreads[state.home])
+        state.most_spread = min(reach * reach, 1e36)
+        state.to_home = math.sqrt(state.to_home**2 + self._spread(slot, self.spreads[state.home]))
         for group in range(len(self.group_spreads)):
             if router.is_open[slot, group]:
                 self._add_spreads_in(slot, group)
             else:
-                router.nearest[slot, group] += state.bias * self.group_spreads[group]
+                router.nearest[slot, group] += self._spread(slot, self.group_spreads[group])
 
     @step
     def _add_spreads_in(self, slot: int, group: int) -> None:
-        router, bias = self.router, splat(self.states[slot].bias)
-        keys, spreads = address_of(router.to_buckets[slot]), address_of(self.spreads)
-        for at in range(4 * router.buckets.firsts[group], 4 * router.buckets.firsts[group + 1], 64):
-            store(keys + at, multiply_add(load(spreads + at), bias, load(keys + at)))
+        router, keys = self.router, address_of(self.router.to_buckets[slot])
+        for first in range(router.buckets.firsts[group], router.buckets.firsts[group + 1], LANES):
+            store(keys + 4 * first, load(keys + 4 * first) + self._spreads(slot, first))
         router.refresh(slot, group)
 
     @step
@@ -103,7 +115,7 @@ class LearnedProber(Prober[StopRule]):
                 self._open(slot, group, reach, rule)
                 continue
             bucket = router.best[slot, group]
-            squared = max(0.0, squared - state.bias * self.spreads[bucket])
+            squared = max(0.0, squared - self._spread(slot, self.spreads[bucket]))
             if not math.sqrt(squared) - self.radii[bucket] > reach:
                 return bucket
             router.take(slot, group, bucket)
@@ -131,13 +143,8 @@ class LearnedProber(Prober[StopRule]):
 
     def _in_reach(self, slot: int, first: int, reach: float) -> int:
         """A bit for each bucket of a panel that is not yet probed, and may have a row in reach."""
-        keys, spreads = (
-            load(address_of(self.router.to_buckets[slot, first:])),
-            load(address_of(self.spreads[first:])),
-        )
-        centres = root(
-            larger(multiply_add(spreads, splat(-self.states[slot].bias), keys), splat(0))
-        )
+        keys = load(address_of(self.router.to_buckets[slot, first:]))
+        centres = root(larger(keys - self._spreads(slot, first), splat(0)))
         return at_most(centres - load(address_of(self.radii[first:])), splat(min(reach, 1e30)))
 
     @step
@@ -158,7 +165,7 @@ class LearnedProber(Prober[StopRule]):
     def _aim(self, slot: int, bucket: int, reach: float, rule: StopRule, probe: np.record) -> None:
         router, key = self.router, self.router.to_buckets[slot, bucket]
         probe.table, probe.first_key, probe.last_key, probe.to_centre_error = 0, bucket, bucket, 0
-        probe.to_centre = key - self.states[slot].bias * self.spreads[bucket]
+        probe.to_centre = key - self._spread(slot, self.spreads[bucket])
         probe.key = math.sqrt(max(0.0, key))
         if rule.proves:  # which has lower bounds
             probe.least_radius = math.sqrt(probe.to_centre) - reach

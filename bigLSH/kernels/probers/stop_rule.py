@@ -25,7 +25,7 @@ from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 STATE = np.dtype(
     [
         *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
-        *((name, "f8") for name in ("to_home", "home_radius", "enough", "bias")),
+        *((name, "f8") for name in ("to_home", "home_radius", "enough", "bias", "most_spread")),
     ]
 )
 # What the trials at one rank showed, for usual queries and then for hard ones: g, t, and the widest
