@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure bigLSH against its targets and its peers. Needs Linux and the `bench` extra.
 
-DATA is a folder of base.npy and queries.npy. It may hold truth.npy (each query's 100
-smallest distances, ascending) and, for Jaccard, base.txt (one text a line).
+DATA is a folder of base.npy and queries.npy. It may hold words.npy (harder queries)
+and, for Jaccard, base.txt (one text a line).
 Peers' indexes, their tuning and exact answers are kept in --work between runs.
 """
 
@@ -16,7 +16,14 @@ from typing import Any
 
 from bigLSH.resources import thread_count
 
-VECTOR_METRICS = ("euclidean", "cosine")
+UNSIGNED_METRICS = ("euclidean", "cosine")
+VECTOR_METRICS = (*UNSIGNED_METRICS, "dot")
+
+
+def some_of(*choices: str, help: str) -> dict[str, Any]:
+    return {"nargs": "+", "choices": choices, "default": choices, "help": help}
+
+
 OPTIONS: dict[str, dict[str, Any]] = {
     "metric": {"choices": VECTOR_METRICS, "default": "euclidean", "help": "the distance"},
     "queries": {"type": int, "default": 1000, "help": "how many queries to use"},
@@ -37,8 +44,13 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "rows": {"type": int, "default": 10_000, "help": "how many rows to lift"},
     "dim": {"type": int, "default": 20_000, "help": "the lifted width"},
     "eps": {"type": float, "default": 0.2, "help": "the distortion allowed"},
+    "questions": some_of("1", "10", "100", "1000", "within", "pairs", help="each k, and others"),
+    "parts": some_of("built", "sorted", "drift", help="the indexes to ask"),
+    "seed": {"type": int, "nargs": "+", "default": [0], "help": "of the data and of the build"},
+    "only": {"nargs": "+", "default": ["*"], "metavar": "NAME", "help": "cases, such as 'dot-*'"},
 }
-SHARED = ("metric", "queries", "recall", "work", "json")
+SHARED = ("queries", "work", "json")
+WITH_DATA = ("metric", "recall")
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
@@ -47,7 +59,21 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "guarantee": ("proved `search`, and `near` if given a radius, against a scan", {"radius": {}}),
     "speed": ("warm and cold queries against the peers", {"diskann-python": {}, "skip-hnsw": {}}),
     "curve": ("draw recall against queries a second", {"output": {}, "skip-hnsw": {}}),
-    "recall": ("asked against measured recall", {"guarantee": {}, "queries": {"default": 400}}),
+    "recall": (
+        "asked against measured recall",
+        {"guarantee": {}, "questions": {}, "parts": {}, "queries": {"default": 400}},
+    ),
+    "hard": (
+        "asked against measured recall, on data invented to be hard",
+        {
+            "only": {},
+            "seed": {},
+            "guarantee": {},
+            "questions": {},
+            "rows": {"default": 50_000, "help": "how many rows to build from"},
+            "queries": {"default": 200},
+        },
+    ),
     "growth": ("costs on DATA against LARGER", {"guarantee": {}, "memory": {}, "threads": {}}),
     "adds": ("small adds to DATA against LARGER", {"guarantee": {}, "adds": {}}),
     "scale": (
@@ -64,7 +90,7 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "metric": (
         "planted queries under one metric, against the fastest scan",
         {
-            "metric": {"choices": (*VECTOR_METRICS, "manhattan", "hamming", "jaccard")},
+            "metric": {"choices": (*UNSIGNED_METRICS, "manhattan", "hamming", "jaccard")},
             "radius": {"required": True},
             "queries": {"default": 500},
             "family": {},
@@ -100,10 +126,12 @@ def parse_arguments() -> argparse.Namespace:
             description=summary,
             formatter_class=argparse.ArgumentDefaultsHelpFormatter,
         )
-        command.add_argument("data", type=Path, metavar="DATA")
+        has_data = name != "hard"
+        if has_data:
+            command.add_argument("data", type=Path, metavar="DATA")
         if "LARGER" in summary:
             command.add_argument("larger", type=Path, metavar="LARGER")
-        for option in dict.fromkeys([*own, *SHARED]):
+        for option in dict.fromkeys([*own, *(WITH_DATA if has_data else ()), *SHARED]):
             command.add_argument(f"--{option}", **OPTIONS[option] | own.get(option, {}))
     return parser.parse_args()
 

@@ -1,8 +1,7 @@
 """A folder of base.npy and queries.npy, its exact answers, and its place in the work folder."""
 
 import json
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from bench import oracle
+from bench.corpus import Corpus, digest
 
-TRUTH_DEPTH = 100
 
-
-class Dataset:
+class Dataset(Corpus):
     def __init__(self, folder: Path, metric: str, work: Path, queries: int) -> None:
         self.folder, self.metric = folder, metric
         self.name = folder.resolve().name
@@ -23,25 +21,24 @@ class Dataset:
         self.rows, self.dim = self.base.shape
         self.points_bytes = self.base.nbytes
         # Whatever was cached for other contents of the folder must not be found again.
-        sample = self.base[:: max(1, self.rows // 100)].tobytes() + self.queries[:1].tobytes()
-        self.cache = work / f"{self.name}-{metric}-{self.rows}-{zlib.crc32(sample):08x}"
+        contents = digest(self.base[:: max(1, self.rows // 100)], self.queries[:1])
+        self.cache = work / f"{self.name}-{metric}-{self.rows}-{contents}"
         self.cache.mkdir(parents=True, exist_ok=True)
 
-    @property
+    @cached_property
     def base(self) -> np.ndarray:
-        """Mapped anew each time, so that a Dataset is small when sent to another process."""
-        return np.load(self.file, mmap_mode="r")
+        return np.asarray(np.load(self.file, mmap_mode="r"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process maps the rows for itself."""
+        return {name: value for name, value in vars(self).items() if name != "base"}
 
     def source(self) -> Any:
         """What bigLSH.build is given."""
         return self.file
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        base = self.base
-        return (base[start : start + 50_000] for start in range(0, len(base), 50_000))
-
-    def take(self, ids: np.ndarray) -> np.ndarray:
-        return self.base[ids]
+    def take(self, places: np.ndarray) -> np.ndarray:
+        return self.base[places]
 
     def for_peers(self, points: np.ndarray) -> np.ndarray:
         """Peers take float32, and rank by cosine when given unit vectors."""
@@ -57,40 +54,18 @@ class Dataset:
     def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
         """For steps of tuning only: every reported figure is measured afresh."""
         file = self.cache / "tuning.json"
-        known = json.loads(file.read_text()) if file.exists() else {}
-        if key not in known:
-            known[key] = compute()
-            file.write_text(json.dumps(known, indent=0))
-        return known[key]
 
-    def nearest(self, queries: np.ndarray) -> np.ndarray:
-        return self.cached_array(
-            f"nearest-{zlib.crc32(queries.tobytes()):08x}",
-            lambda: oracle.nearest(self.blocks(), queries, self.metric, TRUTH_DEPTH),
-        )
+        def known() -> dict[str, Any]:
+            return json.loads(file.read_text()) if file.exists() else {}
+
+        if key not in known():
+            value = compute()  # which may itself remember something
+            file.write_text(json.dumps(known() | {key: value}, indent=0))
+        return known()[key]
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """truth.npy if it holds the distances under this metric, else an exact scan."""
-        file = self.folder / "truth.npy"
-        if file.exists():
-            given = np.load(file)[: len(self.queries), :TRUTH_DEPTH]
-            first = self.nearest(self.queries[:1])[0]
-            if given.shape == (len(self.queries), TRUTH_DEPTH) and np.allclose(given[0], first):
-                return given
         return self.nearest(self.queries)
-
-    def found(self, queries: np.ndarray, ids: Any, limits: np.ndarray) -> np.ndarray:
-        """For each query, how many distinct rows among its ids truly lie within its limit."""
-        distinct = [np.unique(row[(row >= 0) & (row < self.rows)]) for row in map(np.asarray, ids)]
-        rows = self.take(np.concatenate(distinct).astype(np.int64))
-        groups = np.split(rows, np.cumsum([len(row) for row in distinct])[:-1])
-        return np.array(
-            [
-                np.count_nonzero(oracle.distances(query, group, self.metric) <= limit)
-                for query, group, limit in zip(queries, groups, limits, strict=True)
-            ]
-        )
 
     def recall(self, ids: Any, k: int) -> float:
         """Recall@k of answers to the first queries; a row tied with the k-th counts."""

@@ -26,3 +26,18 @@ def plant(rows: np.ndarray, distance: float, metric: str, seed: int = 0) -> np.n
 
 def some_rows(points: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     return np.array(points[np.random.default_rng(seed).integers(len(points), size=count)])
+
+
+def displaced(queries: np.ndarray, rows: np.ndarray, metric: str) -> dict[str, np.ndarray]:
+    """Queries scaled about the middle of these rows, and shifted by the rows' own spread."""
+    if metric == "cosine":
+        queries, rows = unit(queries), unit(rows)
+    middle = np.median(rows, axis=0)
+    spread = np.median(np.linalg.norm(rows - middle, axis=1))
+    direction = unit(np.random.default_rng(0).standard_normal(len(middle)))
+    kinds = {
+        "scaled by 1/4": middle + (queries - middle) / 4,
+        "scaled by 3": middle + (queries - middle) * 3,
+        "shifted": queries + spread * direction,
+    }
+    return {kind: moved.astype(np.float32) for kind, moved in kinds.items()}
