@@ -14,6 +14,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from bench import peers
+
 from bigLSH.resources import thread_count
 
 UNSIGNED_METRICS = ("euclidean", "cosine")
@@ -32,11 +34,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "json": {"type": Path, "help": "also save the figures in this file"},
     "radius": {"type": float, "help": "r, in the metric's units"},
     "c": {"type": float, "default": 5.0, "help": "rows beyond c * r are far"},
-    "guarantee": {"action": "store_true", "help": "use the proved family"},
+    "guarantee": {"action": "store_true", "help": "ask for proved recall"},
     "family": {"help": "a hash family other than the metric's own"},
     "memory": {"default": "512MB", "help": "the build's cap"},
     "threads": {"type": int, "default": thread_count(None), "help": "for every build compared"},
-    "diskann-python": {"type": Path, "help": "a Python that has diskannpy; adds DiskANN"},
+    "diskann-python": {"type": Path, "help": "a Python that has diskannpy"},
     "skip-hnsw": {"action": "store_true", "help": "leave out LanceDB's graph, a slow build"},
     "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
     "adds": {"type": int, "default": 100, "help": "how many adds to make"},
@@ -46,19 +48,50 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "eps": {"type": float, "default": 0.2, "help": "the distortion allowed"},
     "questions": some_of("1", "10", "100", "1000", "within", "pairs", help="each k, and others"),
     "parts": some_of("built", "sorted", "drift", help="the indexes to ask"),
+    "peers": {
+        "nargs": "*",
+        "choices": (*peers.IN_RAM, *peers.ON_DISK),
+        "help": "if not given, those in RAM, or ScaNN alone under dot",
+    },
+    "recalls": {"type": float, "nargs": "+", "default": [0.9, 0.95], "help": "to reach"},
+    "rounds": {"type": int, "default": 7, "help": "how many turns each contender takes"},
+    "stream": {"type": int, "default": 10_000, "help": "how many queries make a steady run"},
+    "cgroup": {
+        "type": Path,
+        "help": "a memory cgroup that is yours to make groups in; without one, evict by hand",
+    },
     "seed": {"type": int, "nargs": "+", "default": [0], "help": "of the data and of the build"},
     "only": {"nargs": "+", "default": ["*"], "metavar": "NAME", "help": "cases, such as 'dot-*'"},
 }
 SHARED = ("queries", "work", "json")
-WITH_DATA = ("metric", "recall")
+PEERS: dict[str, dict[str, Any]] = {
+    name: {} for name in ("peers", "threads", "diskann-python", "skip-hnsw")
+}
+WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard")  # these try several
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
-    "peers": ("build and tune the peers ahead of time", {"diskann-python": {}, "skip-hnsw": {}}),
-    "build": ("build time, memory and size", {"radius": {}, "memory": {}, "threads": {}}),
-    "guarantee": ("proved `search`, and `near` if given a radius, against a scan", {"radius": {}}),
-    "speed": ("warm and cold queries against the peers", {"diskann-python": {}, "skip-hnsw": {}}),
-    "curve": ("draw recall against queries a second", {"output": {}, "skip-hnsw": {}}),
+    "peers": ("build and tune the peers ahead of time", {**PEERS, "recalls": {}}),
+    "build": (
+        "build time against RaBitQ IVF, memory and size",
+        {"radius": {}, "family": {}, "memory": {}, "threads": {}, "rounds": {"default": 2}},
+    ),
+    "guarantee": (
+        "proved `search`, and `near` if given a radius, against a scan",
+        {
+            "radius": {},
+            "family": {"help": "also time these hash tables, such as e2lsh"},
+            "rounds": {"default": 5},
+            "recall": {"default": 0.95},
+            "queries": {"default": 300},
+        },
+    ),
+    "speed": ("warm and cold queries against the peers", {**PEERS, "recalls": {}, "rounds": {}}),
+    "limited": (
+        "steady queries with a tenth of the index in memory, optionally beside DiskANN",
+        {"diskann-python": {}, "stream": {}, "cgroup": {}},
+    ),
+    "curve": ("draw recall against queries a second", {**PEERS, "output": {}, "rounds": {}}),
     "recall": (
         "asked against measured recall",
         {"guarantee": {}, "questions": {}, "parts": {}, "queries": {"default": 400}},
@@ -80,6 +113,8 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         "an index larger than RAM, from turned copies of SIFT rows",
         {
             "copies": {},
+            "stream": {},
+            "cgroup": {},
             "guarantee": {},
             "threads": {},
             "memory": {"default": "1GB"},
@@ -109,7 +144,7 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         {"guarantee": {}, "rows": {}, "dim": {}, "eps": {}, "queries": {"default": 200}},
     ),
     "filter": ("size and error rates of a NearFilter", {"radius": {"required": True}, "c": {}}),
-    "startup": ("the time of a one-query command", {"guarantee": {}}),
+    "startup": ("the costs of a first query and of checked reads", {"guarantee": {}, "rounds": {}}),
     "dask": ("two workers against one, and against direct queries", {}),
 }
 
@@ -126,12 +161,13 @@ def parse_arguments() -> argparse.Namespace:
             description=summary,
             formatter_class=argparse.ArgumentDefaultsHelpFormatter,
         )
-        has_data = name != "hard"
-        if has_data:
+        shared = [*SHARED] if name in WITHOUT_RECALL else ["recall", *SHARED]
+        if name != "hard":
+            shared.insert(0, "metric")
             command.add_argument("data", type=Path, metavar="DATA")
         if "LARGER" in summary:
             command.add_argument("larger", type=Path, metavar="LARGER")
-        for option in dict.fromkeys([*own, *(WITH_DATA if has_data else ()), *SHARED]):
+        for option in dict.fromkeys([*own, *shared]):
             command.add_argument(f"--{option}", **OPTIONS[option] | own.get(option, {}))
     return parser.parse_args()
 

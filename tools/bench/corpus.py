@@ -48,7 +48,7 @@ class Corpus:
         """For each query, how many distinct rows among its ids truly lie within its limit."""
         counts = []
         for query, own, limit in zip(queries, ids, limits, strict=True):
-            places = np.unique(self.places(np.asarray(own).astype(np.int64)))
+            places = np.unique(self.places(np.ravel(own).astype(np.int64)))
             exact = oracle.distances(query, self.take(places[places >= 0]), self.metric)
             counts.append(np.count_nonzero(exact <= limit))
         return np.array(counts)

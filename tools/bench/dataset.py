@@ -1,7 +1,7 @@
 """A folder of base.npy and queries.npy, its exact answers, and its place in the work folder."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bench import oracle
-from bench.corpus import Corpus, digest
+from bench.corpus import BLOCK_ROWS, Corpus, digest
 
 
 class Dataset(Corpus):
@@ -17,7 +17,10 @@ class Dataset(Corpus):
         self.folder, self.metric = folder, metric
         self.name = folder.resolve().name
         self.file = folder / "base.npy"
-        self.queries = np.load(folder / "queries.npy")[:queries]
+        given = np.load(folder / "queries.npy")
+        # Under dot, half are kept back to calibrate on.
+        given, self.spare_queries = np.split(given, [len(given) // (2 if metric == "dot" else 1)])
+        self.queries = given[:queries]
         self.rows, self.dim = self.base.shape
         self.points_bytes = self.base.nbytes
         # Whatever was cached for other contents of the folder must not be found again.
@@ -39,6 +42,15 @@ class Dataset(Corpus):
 
     def take(self, places: np.ndarray) -> np.ndarray:
         return self.base[places]
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        starts = range(0, len(self.base), BLOCK_ROWS)
+        return (self.base[start : start + BLOCK_ROWS] for start in starts)
+
+    def many_queries(self, count: int) -> np.ndarray:
+        """The queries, and then stored rows: repeats would flatter whoever shares their reads."""
+        extra = self.take(self.sample(max(0, count - len(self.queries)), seed=5))
+        return np.concatenate([self.queries[:count], extra.astype(self.queries.dtype)])
 
     def for_peers(self, points: np.ndarray) -> np.ndarray:
         """Peers take float32, and rank by cosine when given unit vectors."""

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,12 @@ import numpy as np
 import bigLSH
 from bench.dataset import Dataset
 from bench.report import Row
-from bench.sweep import K, Variant
+from bench.stored import Stored
+from bench.sweep import K, Setting, Variant, least
 from bench.system import MB, best_time, in_subprocess, timed
 
-ASKED_RECALLS = [round(0.5 + 0.02 * step, 2) for step in range(12)]
-ASKED_RECALLS += [round(0.74 + 0.005 * step, 3) for step in range(52)]  # more would be a scan
+ASKED_RECALLS = [round(0.2 + 0.02 * step, 2) for step in range(27)]
+ASKED_RECALLS += [round(0.74 + 0.005 * step, 3) for step in range(52)]
 WARM_UP_ROWS = 30_000
 
 
@@ -87,13 +88,22 @@ def kept(data: Dataset, **options: Any) -> Path:
     return path
 
 
-def variant(index: Any, path: Path, batched: bool, threads: int = 1) -> Variant:
-    def search(queries: np.ndarray, recall: float) -> Any:
-        if batched:
-            return index.search(queries, K, recall=recall, threads=threads).ids
+def variant(path: Path, threads: int = 1, load: Callable[[Path], Any] = bigLSH.open) -> Variant:
+    def singly(index: bigLSH.Index, queries: np.ndarray, recall: float) -> Any:
         return [index.search(query, K, recall=recall, threads=threads).ids for query in queries]
 
-    return Variant("bigLSH", "recall", ASKED_RECALLS, search, path, remember=False)
+    def batched(index: bigLSH.Index, queries: np.ndarray, recall: float) -> Any:
+        return index.search(queries, K, recall=recall, threads=threads).ids
+
+    stored = Stored(path, load)
+    return Variant("bigLSH", "recall", ASKED_RECALLS, stored, singly, batched, is_peer=False)
+
+
+def swept(data: Dataset, own: Variant, target: float) -> Setting:
+    """The least recall to ask for that delivers the target."""
+    if setting := least(data, own, target):
+        return setting
+    raise SystemExit(f"bigLSH does not reach recall {target} on {data.name}")
 
 
 def _query_costs(path: Path, queries: np.ndarray, recall: float) -> tuple[Row, Any]:
@@ -102,12 +112,11 @@ def _query_costs(path: Path, queries: np.ndarray, recall: float) -> tuple[Row, A
 
     reopen()
     open_seconds, _ = best_time(reopen, budget=0.5)
-    with bigLSH.open(path) as index:
-        singly = variant(index, path, batched=False)
-        singly.search(queries, recall)
-        seconds, ids = best_time(lambda: singly.search(queries, recall))
-        index.search(queries, K, recall=recall)  # a batch on all cores is the hungriest query
-    return {"open ms": open_seconds * 1e3, "warm ms": seconds / len(queries) * 1e3}, ids
+    setting = Setting(variant(path), recall)
+    seconds = setting.warm_seconds(queries, budget=1)
+    # A batch on all cores is the hungriest query.
+    ids = setting.variant.stored.index.search(queries, K, recall=recall).ids
+    return {"open ms": open_seconds * 1e3, "warm ms": seconds * 1e3}, ids
 
 
 def query_costs(data: Dataset, path: Path, recall: float) -> Row:

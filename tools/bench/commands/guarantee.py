@@ -1,55 +1,76 @@
-"""The proved families against FAISS's exact scan: warm, one thread, one query a call."""
+"""Proved recall against an exact scan: warm, one thread, one query a call."""
 
 from argparse import Namespace
+from functools import partial
 
 import numpy as np
 
 import bigLSH
-from bench import indexes, oracle, sweep
+from bench import indexes, oracle, race
 from bench.peers import faiss_scan
 from bench.planted import plant, some_rows
 from bench.report import Report, Row
-from bench.system import best_time
+from bench.sweep import K, Setting
 
+SCANNED_QUERIES = 20
 C = 2
 
 
-def _near(args: Namespace, report: Report, scan_seconds: float) -> Row:
-    data = args.data
+def _near(args: Namespace, report: Report) -> None:
+    data, some = args.data, args.data.queries[:SCANNED_QUERIES, None]
     queries = plant(some_rows(data.base, len(data.queries)), args.radius, data.metric)
+    scan = faiss_scan.scanner(data.base, data.metric)
     with bigLSH.open(indexes.kept(data, radius=args.radius, recall=args.recall)) as index:
-
-        def ask() -> list:
-            return [index.near(query, c=C, recall=args.recall, threads=1) for query in queries]
-
-        ask()
-        seconds, results = best_time(ask)
+        works = [
+            lambda: [scan(query, 1) for query in some],
+            lambda: [index.near(query, c=C, recall=args.recall, threads=1) for query in queries],
+        ]
+        (scanning, _), (seconds, results) = race.best_times(works, args.rounds)
     limits = np.full(len(queries), oracle.with_ties(C * args.radius))
-    found = data.found(queries, [result.ids for result in results], limits)
-    success, seconds = float(np.mean(found > 0)), seconds / len(queries)
+    success = float(np.mean(data.found(queries, [hit.ids for hit in results], limits) > 0))
+    scanning, seconds = scanning / len(some), seconds / len(queries)
+    row = {"success": success, "ms a query": seconds * 1e3, "FAISS scan ms": scanning * 1e3}
+    report.table(f"near, r={args.radius:g}, c={C}, recall={args.recall}", [row])
     report.at_least("near: success", success, args.recall, "")
-    report.at_least("near: speed / FAISS scan", scan_seconds / seconds, 100)
-    setting = f"bigLSH near, r={args.radius:g}, c={C}, recall={args.recall}"
-    return {"setting": setting, "recall": success, "ms a query": seconds * 1e3}
+    report.at_least("near: speed / FAISS scan", scanning / seconds, 100)
+
+
+def _work(setting: Setting, queries: np.ndarray) -> Row:
+    index = setting.variant.stored.index
+    hits = index.search(queries, K, recall=setting.value)
+    return {
+        "method": f"bigLSH, {index.info()['family']}",
+        "proved or exact": float(np.isin(hits.promise, ("proved", "exact")).mean()),
+        **{name: float(np.mean(hits.stats[name])) for name in ("probes", "postings", "fetched")},
+    }
 
 
 def run(args: Namespace, report: Report) -> None:
-    data, some = args.data, args.data.queries[:30]
-    scan = faiss_scan.scanner(data.base, data.metric)
-    seconds, _ = best_time(lambda: [scan(query[None], sweep.K) for query in some], budget=2)
-    scan_seconds = seconds / len(some)
-    rows = [{"setting": "FAISS exact scan", "recall": 1.0, "ms a query": scan_seconds * 1e3}]
+    data = args.data
+    if args.radius and data.metric == "dot":
+        raise SystemExit("near has no factor c under dot; leave --radius out")
+    builds = [{}, {"family": args.family}] if args.family else [{}]
+    paths = [indexes.kept(data, guarantee=True, **options) for options in builds]
+    settings = [Setting(indexes.variant(path), args.recall) for path in paths]
+    points, some = data.for_peers(data.base), data.for_peers(data.queries[:SCANNED_QUERIES])
+    products = np.empty(len(points), np.float32)
+
+    def multiply() -> None:
+        """The product alone, with no choice of the nearest."""
+        for query in some:
+            np.matmul(points, query, out=products)
+
+    works = [multiply, *(partial(setting.search, data.queries) for setting in settings)]
+    (product, _), *runs = race.best_times(works, args.rounds)
+    product /= len(some)
+    rows: list[Row] = [{"method": "NumPy's float32 product", "ms a query": product * 1e3}]
+    for setting, (seconds, ids) in zip(settings, runs, strict=True):
+        seconds /= len(ids)
+        speed = {"ms a query": seconds * 1e3, "speed": product / seconds}
+        rows.append(speed | {"recall": data.recall(ids, K)} | _work(setting, data.queries))
+    report.table(f"Proved recall {args.recall} on {data.name}", rows)
+    report.at_least("search: recall@10", rows[1]["recall"], args.recall, "")
+    report.at_least("search: share proved or exact", rows[1]["proved or exact"], 1, "")
+    report.at_least("search: speed / NumPy's product", rows[1]["speed"], 30)
     if args.radius:
-        rows.append(_near(args, report, scan_seconds))
-    path = indexes.kept(data, guarantee=True)
-    with bigLSH.open(path) as index:
-        singly = indexes.variant(index, path, batched=False)
-        singly.search(data.queries, args.recall)
-        asked = sweep.measure(data, singly, args.recall)
-        stats = index.search(data.queries[:200], sweep.K, recall=args.recall).stats
-    work = {
-        name: float(np.mean(getattr(stats, name))) for name in ("probes", "postings", "fetched")
-    }
-    report.table(f"Proved recall on {data.name}", [*rows, asked.row() | work])
-    report.at_least("search: recall@10", asked.recall, args.recall, "")
-    report.at_least("search: speed / FAISS scan", scan_seconds / asked.seconds, 5)
+        _near(args, report)

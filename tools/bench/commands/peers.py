@@ -2,17 +2,23 @@
 
 from argparse import Namespace
 
-from bench import sweep
-from bench.peers import diskann, faiss_ivf, lance
+from bench import peers, sweep
 from bench.report import Report
 
 
 def run(args: Namespace, report: Report) -> None:
     data, rows = args.data, []
-    libraries = faiss_ivf.mapped(data), faiss_ivf.in_ram(data), lance.variants(data, args.skip_hnsw)
-    for variants in libraries:
-        for rough in sweep.reaching(data, variants, args.recall)[:3]:
-            rows.append(sweep.measure(data, rough.variant, rough.value).row())
-    if args.diskann_python:
-        rows.append(diskann.fastest(data, args.diskann_python, args.recall))
-    report.table(f"Each peer's best settings on {data.name} at recall {args.recall}", rows)
+    for name, variants in peers.chosen(args).items():
+        for target in args.recalls:
+            for cold in peers.temperatures(name):
+                rows += [
+                    {
+                        "target": target,
+                        "cache": "cold" if cold else "warm",
+                        "setting": str(setting),
+                        "recall": setting.recall(data),
+                        "build s": setting.variant.stored.build_seconds,
+                    }
+                    for setting in sweep.finalists(data, variants, target, cold)
+                ] or [{"target": target, "setting": f"{name} does not reach it"}]
+    report.table(f"Each peer's best settings on {data.name}, fastest first", rows)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import bigLSH
-from bench import indexes, sweep
+from bench import indexes
 from bench.dataset import Dataset
 from bench.report import Report, Row
+from bench.sweep import Setting
 from bench.system import MB, timed
 
 
@@ -30,14 +31,14 @@ def _costs(args: Namespace, data: Dataset, eps: float | None) -> Row:
     seconds, index = timed(lambda: bigLSH.build(data.file, path, reduce=eps, **options))
     with index:
         info = index.info()
-        tuned = sweep.measure(data, indexes.variant(index, path, batched=False), args.recall)
+    setting = Setting(indexes.variant(path), args.recall)
     return {
         "reduce": eps,
         "build s": seconds,
         "codes and tables MB": (info["codes_bytes"] + info["tables_bytes"]) / MB,
         "all but points MB": (info["disk_bytes"] - info["points_bytes"]) / MB,
-        "recall": tuned.recall,
-        "ms a query": tuned.seconds * 1e3,
+        "recall": setting.recall(data),
+        "ms a query": setting.warm_seconds(data.queries, budget=1.5) * 1e3,
     }
 
 

@@ -1,19 +1,18 @@
 """Stream turned copies of SIFT descriptors into an index larger than RAM, query it, delete it."""
 
+import os
 import shutil
 from argparse import Namespace
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-import bigLSH
-from bench import indexes
+from bench import indexes, steady
 from bench.dataset import Dataset
 from bench.report import Report
-from bench.sweep import K
-from bench.system import MB, cold_cost
+from bench.sweep import Setting
+from bench.system import MB, timed
 from bigLSH.resources import format_size, parse_size
 
 
@@ -53,39 +52,44 @@ class TurnedCopies(Dataset):
     def source(self) -> Iterator[np.ndarray]:
         return self.blocks()
 
-    def take(self, ids: np.ndarray) -> np.ndarray:
-        copy, row = np.divmod(ids, len(self.base))
+    def take(self, places: np.ndarray) -> np.ndarray:
+        copy, row = np.divmod(places, len(self.base))
         return np.take_along_axis(self.base[row], self.orders[copy], axis=1)
 
-    @cached_property
-    def truth(self) -> np.ndarray:
-        return self.nearest(self.queries)
+
+def _write_points(data: Dataset, file: Path) -> None:
+    """The least that any build must do: make the rows, and get them onto the disk."""
+    with file.open("wb") as stream:
+        for block in data.blocks():
+            stream.write(block.data)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def run(args: Namespace, report: Report) -> None:
     data = TurnedCopies(args.data.folder, args.work, args.queries, args.copies)
-    needed = data.points_bytes * (3 if args.guarantee else 1.5)  # points, tables and sort runs
+    needed = data.points_bytes * 1.8  # points, tables and sort runs
     if (free := shutil.disk_usage(args.work).free) < needed:
         raise SystemExit(f"needs {format_size(needed)} in {args.work}; {format_size(free)} is free")
     with indexes.scratch(args.work) as folder:
-        built = indexes.measured_build(
-            data,
-            folder / "index",
-            guarantee=args.guarantee,
-            memory=args.memory,
-            threads=args.threads,
-        )
+        alone, _ = timed(lambda: _write_points(data, folder / "points"))
+        (folder / "points").unlink()
+        options = {"guarantee": args.guarantee, "memory": args.memory, "threads": args.threads}
+        built = indexes.measured_build(data, folder / "index", **options)
         size = {"rows": data.rows, "points GB": data.points_bytes / 1e9}
-        report.table(f"{args.copies} copies, memory={args.memory}", [size | built.row()])
+        writing = {"points alone s": alone, "build / points alone": built.seconds / alone}
+        report.table(f"{args.copies} copies, memory={args.memory}", [size | built.row() | writing])
+
         costs = indexes.query_costs(data, built.path, args.recall)
-        with bigLSH.open(built.path) as index:
-            index.search(data.queries[0], K, recall=args.recall, threads=1)
-            seconds, read = cold_cost(
-                built.path,
-                lambda query: index.search(query, K, recall=args.recall, threads=1),
-                data.queries,
-            )
-    costs |= {"cold ms": seconds * 1e3, "cold MB read": read / MB}
-    report.table(f"{len(data.queries)} queries at recall={args.recall}, one a call", [costs])
+        seconds, read = Setting(indexes.variant(built.path), args.recall).cold_cost(data.queries)
+        costs |= {"cold ms": seconds * 1e3, "cold MB read": read / MB}
+        report.table(f"{len(data.queries)} queries at recall={args.recall}, one a call", [costs])
+
+        rows = steady.throughput(
+            built.path, data.many_queries(args.stream), args.recall, args.cgroup
+        )
+        report.table(f"With {steady.cache_limit(built.path) / MB:,.0f} MB of page cache", rows)
+    report.at_most("build time", built.seconds, 450 * data.rows / 56e6, " s")
+    report.at_most("read by a cold query", read / MB, 2.5, " MB")
     report.at_most("peak memory of the build", built.peak / MB, parse_size(args.memory) / MB, " MB")
     report.at_most("memory of a querying process", costs["querying anonymous MB"], 300, " MB")

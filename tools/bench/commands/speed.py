@@ -1,81 +1,93 @@
-"""The learned family against FAISS, LanceDB and DiskANN at one measured recall, warm and cold."""
+"""bigLSH against its peers at a measured recall: singly, in batches, on two threads, and cold."""
 
 from argparse import Namespace
+from pathlib import Path
 
 import bigLSH
-from bench import indexes, sweep
-from bench.dataset import Dataset
-from bench.peers import diskann, faiss_ivf, lance
-from bench.report import Report, Row
-from bench.sweep import Tuned, Variant
-from bench.system import MB, cold_cost
+from bench import indexes, peers, race, sweep
+from bench.race import Entry, Timings
+from bench.report import Report
+from bench.sweep import Setting, Variant
 
-COLD_QUERIES = 50
+OURS, AS_ASKED, ON_TWO = "bigLSH", "bigLSH, as asked", "bigLSH, two threads"
+CALIBRATED = "bigLSH, calibrated"
+BATCH, LARGE_BATCH = 1000, 10_000
+
+# Our entry, its rivals, the queries a call, and how many times as fast as the best it should be.
+Target = tuple[str, tuple[str, ...], int, float]
+WARM_TARGETS: list[Target] = [
+    (OURS, peers.IVF_IN_RAM, 1, 2),
+    (OURS, ("symqg",), 1, 0.5),
+    (OURS, ("symqg",), BATCH, 1),
+    (OURS, ("symqg",), LARGE_BATCH, 2),
+    (ON_TWO, (OURS,), LARGE_BATCH, 1.8),
+]
+DOT_TARGETS: list[Target] = [(OURS, ("scann",), 1, 1), (CALIBRATED, ("scann",), 1, 1)]
+COLD_TARGETS: list[Target] = [(OURS, ("diskann",), 1, 1.5)]
 
 
-def _warm(args: Namespace, report: Report, singly: Variant, index: bigLSH.Index) -> list[Tuned]:
-    """Gives bigLSH's swept and plain settings."""
-    data, batched = args.data, indexes.variant(index, singly.path, batched=True)
-    mapped = sweep.fastest(data, faiss_ivf.mapped(data), args.recall)
-    lance_best = sweep.fastest(data, lance.variants(data, args.skip_hnsw), args.recall, finalists=1)
-    in_ram = sweep.fastest(data, faiss_ivf.in_ram(data), args.recall, finalists=3)
-    batch = sweep.fastest(data, [batched], args.recall)
-    single = sweep.measure(data, singly, sweep.least_value(data, singly, args.recall))
-    plain = sweep.measure(data, singly, args.recall)
-    on_two = indexes.variant(index, singly.path, batched=True, threads=2)
-    two = sweep.measure(data, on_two, batch.value, threads=2)
-    runs = [
-        ("one a call", single),
-        ("one a call, not swept", plain),
-        ("batched", batch),
-        ("batched, not swept", sweep.measure(data, batched, args.recall)),
-        ("batched, two threads", two),
-        ("batched, mapped", mapped),
-        ("batched, in RAM", in_ram),
-        ("one a call, own threads", lance_best),
+def _judge(report: Report, title: str, timings: Timings, targets: list[Target]) -> None:
+    in_order = sorted(timings.values(), key=lambda timing: timing.entry.batch)
+    report.table(title, [timing.row() for timing in in_order])
+    for ours, rivals, batch, factor in targets:
+        if ran := [
+            (timings[name, batch].seconds, name) for name in rivals if (name, batch) in timings
+        ]:
+            seconds, best = min(ran)
+            what = f"{title}, {batch:,} a call: speed of {ours} / {best}"
+            report.at_least(what, seconds / timings[ours, batch].seconds, factor)
+
+
+def _rivals(
+    args: Namespace, libraries: dict[str, list[Variant]], target: float, cold: bool
+) -> list[Entry]:
+    entries = []
+    for name, variants in libraries.items():
+        if cold in peers.temperatures(name):
+            settings = sweep.finalists(args.data, variants, target, cold)
+            if not settings:
+                print(f"\nNo setting of {name} reaches recall {target}.")
+            entries += [Entry(name, setting) for setting in settings]
+    return entries
+
+
+def _calibrated(args: Namespace, path: Path, copy: Path) -> Variant:
+    with bigLSH.open(path) as index:
+        index.backup(copy)
+    with bigLSH.open(copy, "r+") as index:
+        index.calibrate(args.data.spare_queries)
+    return indexes.variant(copy)
+
+
+def _batches(singles: list[Entry], on_two: Setting) -> list[Entry]:
+    able = [own for own in singles if own.setting.variant.batched and own.library != AS_ASKED]
+    return [
+        *(Entry(own.library, own.setting, BATCH) for own in able),
+        *(
+            Entry(own.library, own.setting, LARGE_BATCH)
+            for own in able
+            if own.library in (OURS, "symqg")
+        ),
+        Entry(ON_TWO, on_two, LARGE_BATCH),
     ]
-    report.table(f"Warm on {data.name}", [{"queries": how, **run.row()} for how, run in runs])
-    report.at_least("one a call: speed / FAISS mapped", mapped.seconds / single.seconds, 3)
-    report.at_least("one a call: speed / LanceDB", lance_best.seconds / single.seconds, 10)
-    report.at_most("batched: time / FAISS in RAM", batch.seconds / in_ram.seconds, 1.5)
-    report.at_least("two threads: speed / one", batch.seconds / two.seconds, 1.7)
-    return [single, plain]
-
-
-def _cold_row(data: Dataset, tuned: Tuned, queries: int, note: str = "") -> Row:
-    seconds, read = cold_cost(
-        tuned.variant.path,
-        lambda query: tuned.variant.search(query[None], tuned.value),
-        data.queries[:queries],
-    )
-    cold = {"setting": tuned.setting + note, "ms a query": seconds * 1e3, "MB read": read / MB}
-    return tuned.row() | cold
-
-
-def _cold_faiss(data: Dataset, target: float) -> Row:
-    """The best of FAISS's list counts and prefetch settings, which need not be its best warm."""
-    trials = []
-    for threads in (0, 4, 32):
-        for variant in faiss_ivf.mapped(data, threads):
-            tuned = Tuned(variant, sweep.least_value(data, variant, target), target, 0)
-            note = f", {threads} prefetch threads"
-            trials.append((_cold_row(data, tuned, 15, note)["ms a query"], note, tuned))
-    _, note, best = min(trials, key=lambda trial: trial[0])
-    best.recall = data.recall(best.variant.search(data.queries, best.value), sweep.K)
-    return _cold_row(data, best, COLD_QUERIES, note)
 
 
 def run(args: Namespace, report: Report) -> None:
-    data, path = args.data, indexes.kept(args.data)
-    with bigLSH.open(path) as index:
-        settings = _warm(args, report, indexes.variant(index, path, batched=False), index)
-        swept, plain = (_cold_row(data, tuned, COLD_QUERIES) for tuned in settings)
-    faiss = _cold_faiss(data, args.recall)
-    rows = [swept, plain, faiss]
-    if args.diskann_python:
-        rows.append(diskann.fastest(data, args.diskann_python, args.recall))
-    report.table(f"Cold on {data.name}: files evicted before each query", rows)
-    report.at_least("cold: speed / FAISS mapped", faiss["ms a query"] / swept["ms a query"], 5)
-    report.at_most("cold: read a query", swept["MB read"], 1.5, " MB")
-    peak = indexes.query_costs(data, path, args.recall)["querying anonymous MB"]
-    report.at_most("anonymous memory of a querying process", peak, 300, " MB")
+    data, path, libraries = args.data, indexes.kept(args.data), peers.chosen(args)
+    own, on_two = indexes.variant(path), indexes.variant(path, threads=2)
+    with indexes.scratch(args.work) as folder:
+        calibrated = _calibrated(args, path, folder / "index") if data.metric == "dot" else None
+        for target in args.recalls:
+            title, swept = f"{data.name} at {target}", indexes.swept(data, own, target)
+            ours = [Entry(OURS, swept), Entry(AS_ASKED, Setting(own, target))]
+            entries = ours + _rivals(args, libraries, target, cold=False)
+            if calibrated:  # no batches, which stored rows would fill: they are unlike the queries
+                entries.append(Entry(CALIBRATED, indexes.swept(data, calibrated, target)))
+                entries.append(Entry(f"{CALIBRATED}, as asked", Setting(calibrated, target)))
+            else:
+                entries += _batches(entries, Setting(on_two, swept.value))
+            timings = race.warm(data, entries, args.rounds)
+            _judge(report, f"{title}, warm", timings, DOT_TARGETS if calibrated else WARM_TARGETS)
+            if rivals := _rivals(args, libraries, target, cold=True):
+                timings = race.cold(data, ours + rivals, args.rounds)
+                _judge(report, f"{title}, cold", timings, COLD_TARGETS)

@@ -11,6 +11,7 @@ from bench.oracle import unit
 METRICS = {
     "euclidean": faiss.METRIC_L2,
     "cosine": faiss.METRIC_INNER_PRODUCT,
+    "dot": faiss.METRIC_INNER_PRODUCT,
     "manhattan": faiss.METRIC_L1,
 }
 

@@ -1,8 +1,9 @@
 """LanceDB's indexes. It keeps its own threads, and its cache holds the whole index."""
 
 import math
-import shutil
+from argparse import Namespace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lancedb
@@ -11,23 +12,27 @@ import pyarrow as pa
 from lancedb.index import IvfHnswSq, IvfRq, IvfSq
 
 from bench.dataset import Dataset
-from bench.sweep import EFFORTS, K, Variant
+from bench.stored import Stored
+from bench.sweep import K, Variant, efforts
+from bench.system import timed
 
 
-def _table(data: Dataset, name: str, config: Any) -> Any:
-    folder = data.cache / f"lance-{name}"
-    if not folder.exists():
-        draft = folder.with_suffix(".part")
-        shutil.rmtree(draft, ignore_errors=True)
-        vectors = pa.FixedSizeListArray.from_arrays(data.for_peers(data.base).ravel(), data.dim)
-        table = lancedb.connect(draft).create_table("points", pa.table({"vector": vectors}))
-        table.create_index("vector", config=config)
-        draft.rename(folder)
+def _build(data: Dataset, config: Any, folder: Path) -> float:
+    vectors = pa.FixedSizeListArray.from_arrays(data.for_peers(data.base).ravel(), data.dim)
+    table = lancedb.connect(folder).create_table("points", pa.table({"vector": vectors}))
+    return timed(lambda: table.create_index("vector", config=config))[0]
+
+
+def _load(folder: Path) -> Any:
     return lancedb.connect(folder).open_table("points")
 
 
-def variants(data: Dataset, skip_hnsw: bool) -> list[Variant]:
-    def search(table: Any, knob: str, refine: int, queries: np.ndarray, value: int) -> np.ndarray:
+def variants(args: Namespace) -> list[Variant]:
+    data = args.data
+    if data.metric == "dot":
+        raise SystemExit("LanceDB is set up for euclidean and cosine only; leave it out")
+
+    def search(knob: str, refine: int, table: Any, queries: np.ndarray, value: int) -> np.ndarray:
         ids = np.full((len(queries), K), -1)
         for row, query in zip(ids, data.for_peers(queries), strict=True):
             # Row addresses need no read of a column, so they are the cheapest ids.
@@ -46,13 +51,10 @@ def variants(data: Dataset, skip_hnsw: bool) -> list[Variant]:
         (f"IVF{lists}_RQ", IvfRq(num_partitions=lists), "nprobes", (0, 4)),
     ]
     found = []
-    for name, config, knob, refinements in indexes[1:] if skip_hnsw else indexes:
-        table = _table(data, name, config)
-        values = [
-            effort for effort in EFFORTS if (effort >= K if knob == "ef" else effort <= lists)
-        ]
+    for name, config, knob, refinements in indexes[1:] if args.skip_hnsw else indexes:
+        table = Stored(data.cache / f"LanceDB {name}", _load, partial(_build, data, config))
+        values = efforts(K) if knob == "ef" else efforts(1, lists)
         for refine in refinements:
             label = f"LanceDB {name}" + (f", refine_factor={refine}" if refine else "")
-            ask = partial(search, table, knob, refine)
-            found.append(Variant(label, knob, values, ask, data.cache / f"lance-{name}"))
+            found.append(Variant(label, knob, values, table, partial(search, knob, refine)))
     return found
