@@ -20,7 +20,7 @@ def in_turns(works: Sequence[Callable[[int], Any]], rounds: int) -> list[list[An
     """What each work gave in each round, whose number it is passed. A different one leads each."""
     outcomes: list[list[Any]] = [[] for _ in works]
     for round_ in range(rounds):
-        for place in np.roll(np.arange(len(works)), -round_):
+        for place in np.roll(np.arange(len(works)), -round_).tolist():
             outcomes[place].append(works[place](round_))
     return outcomes
 

@@ -38,7 +38,8 @@ def draw(title: str, curves: dict[str, list[Timing]], file: Path) -> None:
 
 def run(args: Namespace, report: Report) -> None:
     data, libraries = args.data, peers.chosen(args)
-    own, curves = indexes.variant(indexes.kept(data)), {}
+    own = indexes.variant(indexes.kept(data))
+    curves: dict[str, list[Timing]] = {}
     for level in LEVELS:
         entries = [Entry("bigLSH", indexes.swept(data, own, level), size) for size in (1, BATCH)]
         for name, variants in libraries.items():
