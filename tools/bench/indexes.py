@@ -17,6 +17,7 @@ from bench.report import Row
 from bench.stored import Stored
 from bench.sweep import K, Setting, Variant, least
 from bench.system import MB, best_time, in_subprocess, timed
+from bigLSH.store.manifest import MANIFEST
 
 ASKED_RECALLS = [round(0.2 + 0.02 * step, 2) for step in range(27)]
 ASKED_RECALLS += [round(0.74 + 0.005 * step, 3) for step in range(52)]
@@ -82,7 +83,8 @@ def measured_build(data: Dataset, path: Path, **options: Any) -> Built:
 def kept(data: Dataset, **options: Any) -> Path:
     """The index that an earlier sub-command left, or a new one."""
     path = kept_path(data, **options)
-    if not path.exists():
+    if not (path / MANIFEST).exists():
+        shutil.rmtree(path, ignore_errors=True)  # what an interrupted build left
         options = {"metric": data.metric, "memory": "512MB", "progress": False, **options}
         bigLSH.build(data.source(), path, **options).close()
     return path
