@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure bigLSH against its targets and its peers. Needs Linux and the `bench` extra.
 
-DATA is a folder of base.npy and queries.npy. It may hold truth.npy (each query's 100
-smallest distances, ascending) and, for Jaccard, base.txt (one text a line).
+DATA is a folder of base.npy and queries.npy. It may hold words.npy (harder queries)
+and, for Jaccard, base.txt (one text a line).
 Peers' indexes, their tuning and exact answers are kept in --work between runs.
 """
 
@@ -14,9 +14,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from bench import peers
+
 from bigLSH.resources import thread_count
 
-VECTOR_METRICS = ("euclidean", "cosine")
+UNSIGNED_METRICS = ("euclidean", "cosine")
+VECTOR_METRICS = (*UNSIGNED_METRICS, "dot")
+
+
+def some_of(*choices: str, help: str) -> dict[str, Any]:
+    return {"nargs": "+", "choices": choices, "default": choices, "help": help}
+
+
 OPTIONS: dict[str, dict[str, Any]] = {
     "metric": {"choices": VECTOR_METRICS, "default": "euclidean", "help": "the distance"},
     "queries": {"type": int, "default": 1000, "help": "how many queries to use"},
@@ -25,11 +34,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "json": {"type": Path, "help": "also save the figures in this file"},
     "radius": {"type": float, "help": "r, in the metric's units"},
     "c": {"type": float, "default": 5.0, "help": "rows beyond c * r are far"},
-    "guarantee": {"action": "store_true", "help": "use the proved family"},
+    "guarantee": {"action": "store_true", "help": "ask for proved recall"},
     "family": {"help": "a hash family other than the metric's own"},
     "memory": {"default": "512MB", "help": "the build's cap"},
     "threads": {"type": int, "default": thread_count(None), "help": "for every build compared"},
-    "diskann-python": {"type": Path, "help": "a Python that has diskannpy; adds DiskANN"},
+    "diskann-python": {"type": Path, "help": "a Python that has diskannpy"},
     "skip-hnsw": {"action": "store_true", "help": "leave out LanceDB's graph, a slow build"},
     "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
     "adds": {"type": int, "default": 100, "help": "how many adds to make"},
@@ -37,23 +46,75 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "rows": {"type": int, "default": 10_000, "help": "how many rows to lift"},
     "dim": {"type": int, "default": 20_000, "help": "the lifted width"},
     "eps": {"type": float, "default": 0.2, "help": "the distortion allowed"},
+    "questions": some_of("1", "10", "100", "1000", "within", "pairs", help="each k, and others"),
+    "parts": some_of("built", "sorted", "drift", help="the indexes to ask"),
+    "peers": {
+        "nargs": "*",
+        "choices": (*peers.IN_RAM, *peers.ON_DISK),
+        "help": "if not given, those in RAM, or ScaNN alone under dot",
+    },
+    "recalls": {"type": float, "nargs": "+", "default": [0.9, 0.95], "help": "to reach"},
+    "rounds": {"type": int, "default": 7, "help": "how many turns each contender takes"},
+    "stream": {"type": int, "default": 10_000, "help": "how many queries make a steady run"},
+    "cgroup": {
+        "type": Path,
+        "help": "a memory cgroup that is yours to make groups in; without one, evict by hand",
+    },
+    "seed": {"type": int, "nargs": "+", "default": [0], "help": "of the data and of the build"},
+    "only": {"nargs": "+", "default": ["*"], "metavar": "NAME", "help": "cases, such as 'dot-*'"},
 }
-SHARED = ("metric", "queries", "recall", "work", "json")
+SHARED = ("queries", "work", "json")
+PEERS: dict[str, dict[str, Any]] = {
+    name: {} for name in ("peers", "threads", "diskann-python", "skip-hnsw")
+}
+WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard")  # these try several
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
-    "peers": ("build and tune the peers ahead of time", {"diskann-python": {}, "skip-hnsw": {}}),
-    "build": ("build time, memory and size", {"radius": {}, "memory": {}, "threads": {}}),
-    "guarantee": ("proved `search`, and `near` if given a radius, against a scan", {"radius": {}}),
-    "speed": ("warm and cold queries against the peers", {"diskann-python": {}, "skip-hnsw": {}}),
-    "curve": ("draw recall against queries a second", {"output": {}, "skip-hnsw": {}}),
-    "recall": ("asked against measured recall", {"guarantee": {}, "queries": {"default": 400}}),
+    "peers": ("build and tune the peers ahead of time", {**PEERS, "recalls": {}}),
+    "build": (
+        "build time against RaBitQ IVF, memory and size",
+        {"radius": {}, "family": {}, "memory": {}, "threads": {}, "rounds": {"default": 2}},
+    ),
+    "guarantee": (
+        "proved `search`, and `near` if given a radius, against a scan",
+        {
+            "radius": {},
+            "family": {"help": "also time these hash tables, such as e2lsh"},
+            "rounds": {"default": 5},
+            "recall": {"default": 0.95},
+            "queries": {"default": 300},
+        },
+    ),
+    "speed": ("warm and cold queries against the peers", {**PEERS, "recalls": {}, "rounds": {}}),
+    "limited": (
+        "steady queries with a tenth of the index in memory, optionally beside DiskANN",
+        {"diskann-python": {}, "stream": {}, "cgroup": {}},
+    ),
+    "curve": ("draw recall against queries a second", {**PEERS, "output": {}, "rounds": {}}),
+    "recall": (
+        "asked against measured recall",
+        {"guarantee": {}, "questions": {}, "parts": {}, "queries": {"default": 400}},
+    ),
+    "hard": (
+        "asked against measured recall, on data invented to be hard",
+        {
+            "only": {},
+            "seed": {},
+            "guarantee": {},
+            "questions": {},
+            "rows": {"default": 50_000, "help": "how many rows to build from"},
+            "queries": {"default": 200},
+        },
+    ),
     "growth": ("costs on DATA against LARGER", {"guarantee": {}, "memory": {}, "threads": {}}),
     "adds": ("small adds to DATA against LARGER", {"guarantee": {}, "adds": {}}),
     "scale": (
         "an index larger than RAM, from turned copies of SIFT rows",
         {
             "copies": {},
+            "stream": {},
+            "cgroup": {},
             "guarantee": {},
             "threads": {},
             "memory": {"default": "1GB"},
@@ -64,7 +125,7 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "metric": (
         "planted queries under one metric, against the fastest scan",
         {
-            "metric": {"choices": (*VECTOR_METRICS, "manhattan", "hamming", "jaccard")},
+            "metric": {"choices": (*UNSIGNED_METRICS, "manhattan", "hamming", "jaccard")},
             "radius": {"required": True},
             "queries": {"default": 500},
             "family": {},
@@ -83,7 +144,7 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         {"guarantee": {}, "rows": {}, "dim": {}, "eps": {}, "queries": {"default": 200}},
     ),
     "filter": ("size and error rates of a NearFilter", {"radius": {"required": True}, "c": {}}),
-    "startup": ("the time of a one-query command", {"guarantee": {}}),
+    "startup": ("the costs of a first query and of checked reads", {"guarantee": {}, "rounds": {}}),
     "dask": ("two workers against one, and against direct queries", {}),
 }
 
@@ -100,10 +161,13 @@ def parse_arguments() -> argparse.Namespace:
             description=summary,
             formatter_class=argparse.ArgumentDefaultsHelpFormatter,
         )
-        command.add_argument("data", type=Path, metavar="DATA")
+        shared = [*SHARED] if name in WITHOUT_RECALL else ["recall", *SHARED]
+        if name != "hard":
+            shared.insert(0, "metric")
+            command.add_argument("data", type=Path, metavar="DATA")
         if "LARGER" in summary:
             command.add_argument("larger", type=Path, metavar="LARGER")
-        for option in dict.fromkeys([*own, *SHARED]):
+        for option in dict.fromkeys([*own, *shared]):
             command.add_argument(f"--{option}", **OPTIONS[option] | own.get(option, {}))
     return parser.parse_args()
 
