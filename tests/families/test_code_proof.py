@@ -48,6 +48,15 @@ def test_a_proof_reads_codes_and_few_points(tmp_path, metric):
         assert recall_of(found, truth) >= terms.get("recall", 0.95) - 0.002
 
 
+def test_tight_clusters_in_groups_of_one_panel(tmp_path):
+    """Their centres are float32, and are rotated for the codes."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(8, 16))[rng.integers(8, size=3000)]
+    points += 1e-3 * rng.normal(size=points.shape)
+    found = bigLSH.build(points, tmp_path).search(points, 1, guarantee=True)
+    assert set(found.promise) == {"proved"} and not found.distances.any()
+
+
 def test_guarantee_at_build_proves_by_default_and_a_radius_still_gives_tables(tmp_path):
     points = folded(20_000, 128)
     index = bigLSH.build(points, tmp_path / "codes", guarantee=True)

@@ -117,8 +117,8 @@ class Model:
         return vectors
 
     def rotated(self, vectors: np.ndarray) -> np.ndarray:
-        out = np.empty_like(vectors)
-        rotate_rows(self.rotation, vectors, out)
+        out = np.empty(vectors.shape, np.float32)
+        rotate_rows(self.rotation, np.ascontiguousarray(vectors), out)
         return out
 
     def router(self, slots: int) -> Router:

@@ -50,6 +50,8 @@ class _Kernel(_Compiled):
             self._cache = KernelCache(self.py_func)
 
     def compile(self, signature: Any) -> Any:
+        layouts = {kind.layout for kind in signature if isinstance(kind, types.Array)}
+        assert layouts <= {"C"}, "kernels go by addresses, so arrays must be C-contiguous"
         with global_compiler_lock, getattr(self._cache, "turn", ExitStack()):
             collecting = gc.isenabled()
             gc.disable()  # the compiler makes millions of objects, and hardly any garbage
