@@ -14,12 +14,16 @@ ROW_CODE, ROW_CODE_BYTE = 6.5, 0.12  # in place of POSTING, where rows have code
 BUCKET, SWEPT_BUCKET = 400.0, 60.0  # of residual codes: met in order of distance, or of key
 CODE_BYTE = 0.15
 PROOF_OVER_SCAN = 2.0  # its wide margins pass many rows on to be refined and fetched
-CERTAINTY = 15_000.0  # what a query spends, at most, to read all that it cannot rule out
 
 # Writing. A projection is one multiplication of a row's value by a direction's.
 WRITTEN_BYTE = 2.0
 HASH, PROJECTION, SORTED_POSTING = 2.0, 0.02, 33.0
 ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
+
+
+def certainty(miss: float) -> float:
+    """What a query spends, at most, to read all that it cannot rule out."""
+    return 750 / max(miss, 0.03)
 
 
 def scanned_row(metric: str, values: float) -> float:

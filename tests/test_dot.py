@@ -84,6 +84,22 @@ def test_a_later_row_far_longer_than_any_before_is_found(grown, guarantee):
     assert (found == best).mean() >= floor_for(0.95, len(queries))
 
 
+@pytest.mark.parametrize("longer", [1.2, 2, 10])
+def test_later_rows_a_little_longer_are_found_before_the_next_calibration(tmp_path, longer):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(100, 128))
+    points, later, queries = (
+        rng.choice(centres, rows) + 1.5 * rng.normal(size=(rows, 128)) for rows in (ROWS, 300, 300)
+    )
+    bigLSH.build(points, tmp_path, metric="dot")
+    bigLSH.open(tmp_path, "r+").add(longer * later)
+    true = distances(queries, np.vstack([points, longer * later]))
+    found = bigLSH.open(tmp_path).search(queries, 3, recall=0.9).ids
+    best = true.argsort(axis=1)[:, :3]
+    is_found = (best[:, :, None] == found[:, None]).any(axis=2)
+    assert is_found[best >= ROWS].mean() >= floor_for(0.9, (best >= ROWS).sum())
+
+
 def test_deleting_the_best_rows_and_compacting(grown, tmp_path):
     index, points, queries = grown
     index.backup(tmp_path / "i")

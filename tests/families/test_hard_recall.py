@@ -63,9 +63,9 @@ def test_a_new_cluster_among_old_ones(tmp_path):
 
 
 def test_a_query_beyond_all_trials_is_not_called_measured(tmp_path):
-    points = np.random.default_rng(3).normal(size=(ROWS, 64))
+    points = np.random.default_rng(3).normal(size=(ROWS // 2, 256))
     index = bigLSH.build(points, tmp_path)
-    assert "measured" not in index.search(100 * points[:20]).promise
+    assert "measured" not in index.search(8 * points[::-1][:20, ::-1]).promise
 
 
 def test_calibrate_covers_the_queries_given_through_later_changes(tmp_path):

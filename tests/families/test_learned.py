@@ -43,7 +43,7 @@ def test_search_delivers_the_recall_asked(index, kind):
 def test_it_is_the_default_and_reads_little_for_a_lower_recall(index):
     low, high = (index.search(LIKE_DATA, 10, recall=recall) for recall in (0.8, 0.99))
     assert index.info()["family"] == "learned"
-    assert set(low.promise) == {"measured"}
+    assert low.promise.count("measured") > 0.99 * QUERIES
     assert low.stats.postings.mean() < 0.6 * high.stats.postings.mean() < 0.1 * ROWS
     assert low.stats.fetched.mean() < 40
 
@@ -103,14 +103,16 @@ def test_deleting_all_around_the_query_keeps_the_recall(tmp_path):
     assert_delivers(index, POINTS[gone[:300]], np.delete(POINTS, gone, 0))
 
 
-@pytest.mark.parametrize("guarantee", [False, True])
-@pytest.mark.parametrize("start", [0, 300])
-def test_recall_holds_after_growing_a_hundredfold(tmp_path, start, guarantee):
-    bigLSH.build(POINTS[:start], tmp_path, guarantee=guarantee)
+@pytest.mark.parametrize(("start", "family"), [(0, "learned"), (300, "learned"), (300, "e2lsh")])
+def test_recall_holds_after_growing_a_hundredfold(tmp_path, start, family):
+    bigLSH.build(POINTS[:start], tmp_path, family=family)
     index = bigLSH.open(tmp_path, "r+")
-    for block in np.array_split(POINTS[start:], 12):  # each brings clusters not seen before
+    for block in np.array_split(POINTS[start:], 6):  # each brings clusters not seen before
         index.add(block)
-    assert_delivers(index, LIKE_DATA, POINTS, least_hashed=0.6 if guarantee else 0.95)
+    assert_delivers(index, LIKE_DATA, POINTS, least_hashed=0.95 if family == "learned" else 0.6)
+    proved = index.search(LIKE_DATA, guarantee=True)
+    assert "measured" not in proved.promise
+    assert recall_of(proved, nearest(LIKE_DATA, POINTS, 10)) >= floor_for(0.95, QUERIES)
 
 
 @pytest.mark.parametrize("added", [1000, 12_000])

@@ -44,5 +44,10 @@ def test_a_step_is_compiled_once_for_all_constants_unless_it_needs_them():
     assert len(doubled.signatures) == 1
 
 
+def test_a_kernel_refuses_an_array_that_addresses_would_misread():
+    with pytest.raises(AssertionError, match="C-contiguous"):
+        kernel(lambda rows: rows[0, 0])(np.zeros((2, 2)).T)
+
+
 def test_a_kernel_may_call_a_kernel():
     assert kernel(lambda side: area(side, side))(3) == 9

@@ -24,6 +24,16 @@ def test_the_heap_agrees_with_heapq(initial, pushes_and_pops):
 
 
 @quick
+@given(st.lists(entries, min_size=1, unique=True), st.integers(1, 12), entries)
+def test_choosing_the_least_agrees_with_sorting(given, wanted, above):
+    ours, out = np.array(given, np.int64), np.zeros(len(given), np.int64)
+    bound = exposed(heap.bound_on_least)(ours, wanted)
+    assert min(wanted, len(given)) <= (ours <= bound).sum() <= 2 * wanted
+    count = exposed(heap.gather)(ours, above, bound, out)
+    assert out[:count].tolist() == [own for own in given if above < own <= bound]
+
+
+@quick
 @given(st.lists(st.tuples(st.floats(-0.0, width=32), st.integers(0, 2**32 - 1)), min_size=1))
 def test_entries_sort_as_their_pairs_do(pairs):
     packed = sorted(exposed(heap.entry)(*pair) for pair in pairs)

@@ -53,7 +53,8 @@ def decoded(record, dim):
     entries = np.frombuffer(record, "<u4", offset=first + blocks * size).reshape(count, -1)
     planes = np.unpackbits(entries[:, 3:].copy().view(np.uint8), axis=1, bitorder="little")
     low = (planes.reshape(count, -1, 3, 64) << np.arange(3)[:, None]).sum(axis=2)
-    errors, scales = halves(entries[:, 2])
+    scales = halves(entries[:, 2])[1]
+    errors = (entries[:, 2] >> 24) / 72 * np.sqrt(dim) * scales
     levels = 8 * signs + low.reshape(count, dim) - 7.5
     fine = Decoded(scales[:, None] * levels, entries[:, 1].view(np.float32).astype(float))
     return entries[:, 0], coarse, fine, errors
@@ -102,8 +103,31 @@ def test_codes_and_records_against_numpy(rng, dim, count, is_folded):
         np.testing.assert_allclose(constants, exact, rtol=rounding, atol=1e-4 * dim)
         assert (constants <= exact).all()
     true = np.linalg.norm(fine.vectors - own, axis=1)
-    assert (true <= 1.0001 * errors).all() and (errors < 1.01 * true).all()
+    assert (true <= 1.0001 * errors).all() and (errors < 1.08 * true).all()
     assert np.median(true / radii) < 0.15
+
+
+@quick
+@given(generators, dims, st.integers(1, 90))
+def test_the_proofs_bounds_against_numpy(rng, dim, count):
+    """Each is its deviations across the residual and its bias along it, rounded up to a byte."""
+    residuals = rng.standard_normal((count, dim), np.float32)
+    record = as_record(residuals)
+    rows, coarse, fine, errors = decoded(record, dim)
+    own = residuals[rows].astype(float).reshape(count, -1, 64)
+    units = own / np.linalg.norm(own, axis=2, keepdims=True)
+    words = np.frombuffer(record, "<u4")[-count * (3 + 3 * dim // 32) :].reshape(count, -1)
+    for vectors, deviations, stored, step in (
+        (coarse.vectors, 2.08, list(record[48:][:count]), np.linalg.norm(coarse[0], axis=1) / 250),
+        (fine.vectors, 3.4, words[:, 2] >> 16 & 255, errors / 255),
+    ):
+        error = vectors.reshape(own.shape) - own
+        along = (error * units).sum(axis=2, keepdims=True)
+        across = np.linalg.norm(error - along * units, axis=2).max(axis=1)
+        bound = deviations * across / np.sqrt(62) + np.linalg.norm(along, axis=(1, 2))
+        assert (bound <= stored * step * 1.00001).all() and (
+            stored * step < bound + 1.2 * step
+        ).all()
 
 
 @quick

@@ -36,6 +36,21 @@ def test_rows_are_placed_and_padded(dtype, rng, dim, metric):
     assert not out[:, dim:lanes].any() and (out[:, lanes:] == 9).all()
 
 
+@quick
+@given(generators, st.integers(-9, 9), st.sampled_from([1, 30]))
+def test_under_dot_a_row_lies_within_the_reach_of_its_product(rng, size, flatness):
+    points = 10.0**size * (rng.standard_normal((60, 20)) + rng.standard_normal(20))
+    points[:, 0] /= flatness
+    metric, query = METRICS["dot"], rng.standard_normal((1, 20))
+    arrays = metric.fit_space(points)
+    rows, out, placed = metric.placed(arrays, points), np.zeros(32, "f4"), np.zeros(1, PLACED)
+    longest, found = np.linalg.norm(rows, axis=1).max() * 1.00001, -points @ query[0]
+    assert flatness == 1 or len(arrays["stretches"])
+    reaches(metric.space(arrays, longest), as_rows(query), out, placed, found)
+    apart = np.linalg.norm(rows.astype(np.float64) - out, axis=1)
+    assert (apart <= found).all() and (found <= apart + longest / 300).all()
+
+
 def test_huge_values_are_clipped():
     arrays = {"mean": np.zeros(3), "scale": [1.0]}
     placed = METRICS["euclidean"].placed(arrays, np.array([[1e90, -1e90, 2]]))

@@ -8,17 +8,17 @@ import numpy as np
 # Held-out rows are tried end to end, codes and all, and get these shares of these misses. Real
 # queries are rarely quite as easy, and the gap widens as the miss shrinks.
 _MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.66, 0.77, 0.8, 0.9]
-# Hard trials may share their neighbours, and so one unlucky code would count many times. Unless they
-# have many, they are tried with margins that lose next to nothing, and leave a share for real ones.
-_HARD_SHARE, _WIDE_MARGINS, _MANY = 0.8, 0.998, 100
+# Hard trials may share their neighbours, and so one unlucky code would count many times. Unless
+# they have many, they get margins that lose next to nothing, and leave a share for the real ones.
+_HARD_SHARE, _WIDE_MARGINS, _MANY = 0.8, 0.002, 100
 # The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
 # inside it, and a query that loses one looks further. A radius has neither to help it.
 _EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1
 _FINE_PROOF_SHARE = 0.02
 
 
-def recall_tried(miss: float, is_usual: bool, k: int) -> float:
-    return 1 - miss if is_usual or k >= _MANY else _WIDE_MARGINS
+def miss_tried(miss: float, is_usual: bool, k: int) -> float:
+    return miss if is_usual or k >= _MANY else _WIDE_MARGINS
 
 
 def reached(missed: np.ndarray, is_usual: bool, parts: list[np.ndarray]) -> float:

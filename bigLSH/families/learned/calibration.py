@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from bigLSH.kernels.probers.stop_rule import (
     UNREACHED,
     USUAL_GAP,
     WIDEST,
+    Evidence,
 )
 from bigLSH.kernels.request import NEAREST, Request, Selection
 from bigLSH.kernels.rows import as_rows
@@ -110,7 +111,7 @@ class Calibration:
 
     def _evidence(self, own: Trials, kth: np.ndarray) -> np.ndarray:
         """NaN for a query that has no reach, as a zero has none under dot."""
-        seen, rule = np.empty((3, len(kth))), self._family.evidence(0.5, np.zeros((0, FIGURES)), 1)
+        seen, rule = np.empty((3, len(kth))), Evidence(0, 0)
         evidence_of(self._family.prober(1), as_rows(own.queries), kth, rule, seen)
         return np.where(np.isfinite(seen).all(axis=0), seen, np.nan)
 
@@ -132,15 +133,14 @@ class Calibration:
         row[0, USUAL_GAP:MOST_ISOLATED:HARD], row[0, LEAST_GAP::HARD] = usual_gap, -_NO_BOUND
 
         def reached(threshold: float, miss: float) -> float:
-            short, recall = (
-                np.flatnonzero(missed > _SETTLED),
-                budget.recall_tried(miss, own.is_usual, k),
-            )
-            request, row[0, THRESHOLD::HARD] = self._request(k, recall), threshold
+            short, row[0, THRESHOLD::HARD] = np.flatnonzero(missed > _SETTLED), threshold
+            request, rows = self._request(k, 1 - miss), row.repeat(len(trials.RANKS), axis=0)
             if by_radius:
                 request.limits = kth[short]
-            rows = row.repeat(len(trials.RANKS), axis=0)
-            method = self._family.measured(recall, rows, 0 if by_radius else k)
+            method = self._family.measured(1 - miss, rows, 0 if by_radius else k)
+            rule = cast(Evidence, method.rule)
+            margins = budget.filter_deviations(budget.miss_tried(miss, own.is_usual, k), by_radius)
+            rule.deviations, rule.fine_deviations = margins
             hits = self._answer(own.queries[short], request, [method])
             is_found = np.arange(k) < hits.stats["count"][:, None]
             is_found &= hits.distances.reshape(-1, k) <= kth[short, None]

@@ -151,15 +151,13 @@ class Learned(Family):
     def _posting_cost(self) -> float:
         return costs.CODE_BYTE * (4 + self.model.dim / 8)
 
-    def evidence(self, recall: float, rows: np.ndarray, k: int) -> Evidence:
+    def measured(self, recall: float, rows: np.ndarray, k: int) -> Method:
         """For the k nearest, or with 0 for a radius."""
         rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
         rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
-        rule.few_buckets = int(costs.CERTAINTY / (self.copies * _ROWS_A_BUCKET * rule.posting_cost))
-        return rule
-
-    def measured(self, recall: float, rows: np.ndarray, k: int) -> Method:
-        return Method("measured", recall, self.evidence(recall, rows, k))
+        bucket_cost = self.copies * _ROWS_A_BUCKET * rule.posting_cost
+        rule.few_buckets = int(costs.certainty(1 - recall) / bucket_cost)
+        return Method("measured", recall, rule)
 
     def proved(self, recall: float, rows: int) -> Method:
         rule = Evidence(costs.SWEPT_BUCKET, self._posting_cost, repeats_rows=False, proves=True)

@@ -109,7 +109,6 @@ class LearnedProber(Prober[StopRule]):
             group = router.best_group(slot)
             squared = float(np.float64(router.nearest[slot, group]))
             if squared == math.inf or squared > state.enough * state.enough:
-                state.is_covered |= squared == math.inf
                 return NO_BUCKET
             if not router.is_open[slot, group]:
                 self._open(slot, group, reach, rule)
@@ -188,7 +187,9 @@ class LearnedProber(Prober[StopRule]):
             return 0.99 if self._sweep(slot.number, reach, rule) else 1.0
         if self._nearest_left(slot.number, reach, rule) != NO_BUCKET:
             return 0.99
-        if self._has_few_left(slot.number, reach, rule):
+        if rule.proves:  # which has passed over only what geometry rules out
+            return 1.0
+        if state.is_covered and self._has_few_left(slot.number, reach, rule):
             state.enough = math.inf
             if self._nearest_left(slot.number, reach, rule) != NO_BUCKET:
                 return 0.99
