@@ -23,7 +23,7 @@ ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
 
 def certainty(miss: float) -> float:
     """What a query spends, at most, to read all that it cannot rule out."""
-    return 750 / max(miss, 0.03)
+    return 750 / max(miss, 0.05)
 
 
 def scanned_row(metric: str, values: float) -> float:

@@ -18,7 +18,7 @@ from bigLSH.kernels.request import ALL, ANY, NEAREST, NEVER, Request
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.options import AddOptions, BuildOptions, JobOptions, spelled_out
 from bigLSH.progress import Progress
-from bigLSH.resources import format_size, memory_cap, thread_count
+from bigLSH.resources import DEFAULT_MEMORY, format_size, memory_cap, parse_size, thread_count
 from bigLSH.results import Result
 from bigLSH.searching import dedup, engine, join, queries
 from bigLSH.searching.reader import Reader
@@ -87,7 +87,7 @@ class Index:
         checks.choice("mode", mode, ("r", "r+"))
         options.refuse_unknown(keywords, options.JOB)
         self.path, self.mode, self._keywords = options.as_path("path", path), mode, keywords
-        self._budget = Budget(memory_cap(keywords.get("memory")))
+        self._memory = parse_size(keywords.get("memory") or DEFAULT_MEMORY)
         self._threads = thread_count(keywords.get("threads"))
         self._open_reader: Reader | None = Reader(self.path)
         self._query_reading: tuple[Manifest | None, Reading] = None, Reading()
@@ -347,6 +347,10 @@ class Index:
         if reader is None:
             raise InvalidInput(f"{self.path} was closed; open it again")
         return reader
+
+    @property
+    def _budget(self) -> Budget:
+        return Budget(memory_cap(self._memory))
 
     @property
     def _scratch(self) -> Path | None:

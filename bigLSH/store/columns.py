@@ -43,8 +43,12 @@ def whole_pages(row_bytes: int, rows: int) -> int:
 
 
 def chunk_path(folder: Path, column: Column, chunk: int) -> Path:
+    return folder / column.name / _chunk_name(column, chunk)
+
+
+def _chunk_name(column: Column, chunk: int) -> str:
     # Dots, not slashes, in chunk keys: one folder to sync, not one for each chunk.
-    return folder / column.name / f"c.{chunk}{'.0' * len(column.row_shape)}"
+    return f"c.{chunk}{'.0' * len(column.row_shape)}"
 
 
 def _spans(column: Column, start: int, stop: int) -> Iterator[tuple[int, int, slice]]:
@@ -88,7 +92,10 @@ def read(folder: Path, column: Column, start: int, stop: int) -> np.ndarray:
 
 def map_column(folder: Path, column: Column) -> np.ndarray:
     """Every row of the column's chunks: more than exist, so that the map outlives appends."""
-    paths = [_checked_path(folder, column, chunk) for chunk in range(column.chunks)]
+    part = folder / column.name  # Path objects for the chunks would take longer than their maps
+    paths = [f"{part}/{_chunk_name(column, chunk)}" for chunk in range(column.chunks)]
+    for path in paths:
+        disk.check_size(path, column.chunk_bytes, part)
     mapped = map_files(paths, column.chunk_bytes).view(column.dtype)
     return mapped.reshape(column.chunks * column.chunk_rows, *column.row_shape)
 

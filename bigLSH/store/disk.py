@@ -97,24 +97,25 @@ def damaged(path: Path, fault: str, file: str = "") -> Damaged:
     return Damaged(f"{path} {fault}; `biglsh compact` rebuilds it from the stored points")
 
 
-def check_size(path: Path, size: int, part: Path, at_least: bool = False) -> None:
+def check_size(path: Path | str, size: int, part: Path, at_least: bool = False) -> None:
     """`part` is the file or folder of the index that `path` belongs to."""
     try:
         found = os.stat(path).st_size
     except FileNotFoundError:
         found = -1
     if found < size or (found > size and not at_least):
-        fault = "is missing" if found < 0 else f"has {found} bytes, not {size}"
+        path, fault = Path(path), "is missing" if found < 0 else f"has {found} bytes, not {size}"
         raise damaged(
             path if path.name == "sums" else part, fault, "" if path == part else path.name
         )
 
 
 def read_into(path: Path, out: memoryview, offset: int = 0) -> None:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        if file.readinto(out) != len(out):
-            raise Damaged(f"{path} is cut short; restore the index from a backup")
+    with _descriptor(path, os.O_RDONLY) as descriptor:
+        while out:
+            if not (read := os.preadv(descriptor, [out], offset)):
+                raise Damaged(f"{path} is cut short; restore the index from a backup")
+            out, offset = out[read:], offset + read
 
 
 def checksum(path: Path) -> int:

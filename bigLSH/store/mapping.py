@@ -36,7 +36,7 @@ def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
     return placed
 
 
-def map_files(paths: Sequence[Path], size: int, spare: int = 0) -> np.ndarray:
+def map_files(paths: Sequence[Path | str], size: int, spare: int = 0) -> np.ndarray:
     """The bytes of files of `size` each, and `spare` readable ones after them, until collected.
 
     The array claims to be writable, so that kernels see one array type. Never write to it.
@@ -51,8 +51,11 @@ def map_files(paths: Sequence[Path], size: int, spare: int = 0) -> np.ndarray:
     owner = (ctypes.c_uint8 * 1).from_address(start)
     weakref.finalize(owner, _libc.munmap, start, used).atexit = False
     for index, path in enumerate(paths):
-        with open(path, "rb", buffering=0) as file:
-            _map(start + index * size, size, mmap.MAP_SHARED | _MAP_FIXED, file.fileno())
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            _map(start + index * size, size, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+        finally:
+            os.close(descriptor)
     _libc.madvise(start, len(paths) * size, mmap.MADV_RANDOM)
     # A ctypes array type of each size would stay in ctypes' cache; strides need none.
     return np.lib.stride_tricks.as_strided(

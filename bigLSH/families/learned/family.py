@@ -106,7 +106,9 @@ class Learned(Family):
         return {"extents": self._extents}
 
     @lazy
-    def _bucket_figures(self) -> tuple[float, tuple[np.ndarray, ...]]:
+    def _bucket_figures(
+        self,
+    ) -> tuple[float, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """The longest row; then radii and spreads, each for the buckets and for the groups."""
         (radii, squares, counts), firsts = self._extents, self.arrays["bucket_firsts"][:-1]
         offsets = np.sqrt(self.arrays["bucket_squares"].clip(max=3e38)) * _RADIUS_ROUNDING

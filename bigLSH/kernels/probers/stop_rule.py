@@ -68,10 +68,10 @@ class Evidence(StopRule):
         near = nearer = turns = once = 0
         first = np.int32(_NO_KEY)
         for i in range(len(rows)):
-            is_near = np.int64(rows[i].coarse <= edge)
+            is_near = rows[i].coarse <= edge
             near, nearer = near + is_near, nearer + (rows[i].fine <= edge)
-            turns += np.int64(rows[i].turn) * is_near
-            once += np.int64(rows[i].once) * is_near
+            turns += rows[i].turn * is_near
+            once += rows[i].once * is_near
             first = min(first, bits_of_float(rows[i].key) if is_near else np.int32(_NO_KEY))
         # A few imagined rows keep a query with few real ones from being too sure.
         lateness = (turns + 0.5 * near + state.done) / (state.done * (near + 2))

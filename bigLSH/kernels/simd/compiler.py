@@ -30,6 +30,8 @@ _OPTIONS = {
     "forceinline": False,
 }
 
+_specialised: dict[Any, Any] = {}
+
 forking.wait_for(global_compiler_lock._lock, ffi.lib._lock._lock)
 
 
@@ -74,13 +76,15 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def specialised(function: Function, *arguments: Any) -> Function:
-    """A kernel for arguments of just these types, which it no longer checks.
+def specialised(function: Function, state: Any, *arguments: Any) -> Function:
+    """A kernel for this type of struct, whose other arguments keep their types, unchecked.
 
     Finding the types of a call's arguments takes numba as long as a query takes.
     """
     dispatcher: Any = function
-    return cast(Function, dispatcher.compile(tuple(map(numba.typeof, arguments))))
+    if (key := (function, state._numba_type_)) not in _specialised:
+        _specialised[key] = dispatcher.compile(tuple(map(numba.typeof, (state, *arguments))))
+    return cast(Function, _specialised[key])
 
 
 def _step(function: Function, **options: Any) -> Function:
