@@ -21,11 +21,6 @@ HASH, PROJECTION, SORTED_POSTING = 2.0, 0.02, 33.0
 ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
 
 
-def certainty(miss: float) -> float:
-    """What a query spends, at most, to read all that it cannot rule out."""
-    return 750 / max(miss, 0.05)
-
-
 def scanned_row(metric: str, values: float) -> float:
     return SCANNED_ROW + values * VALUE[metric]
 

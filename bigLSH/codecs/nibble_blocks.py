@@ -13,7 +13,6 @@ from bigLSH.codecs.residuals import (
     NORMAL_STEP,
     Centres,
     CodeFilter,
-    Prefetcher,
     ResidualCodec,
     least_reach,
 )
@@ -22,13 +21,24 @@ from bigLSH.kernels.keys import LAST_ROW, as_postings, key_in, keys_in, rows_in
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.code_dot import nibble_dot, round_query
 from bigLSH.kernels.simd.compiler import step
-from bigLSH.kernels.simd.lanes import LANES, at_most, lane, larger, load, multiply_add, splat
-from bigLSH.kernels.simd.machine import address_of, load32, trailing_zeros
+from bigLSH.kernels.simd.lanes import (
+    LANES,
+    at_most,
+    larger,
+    load,
+    multiply_add,
+    root,
+    smaller,
+    splat,
+    store,
+)
+from bigLSH.kernels.simd.machine import address_of, load32, prefetch, trailing_zeros
 from bigLSH.kernels.stages import MOST_IN_RECORD, Scanner
 
 _FIGURE_WORDS = 3
 _BLOCK_HEADER = 64 * (1 + _FIGURE_WORDS)
 _RECORD_BYTES = (128 << 10) - 16
+_LEAD_BYTES = 6400  # a scan waits for memory, not for arithmetic
 _QUERY_DEVIATIONS = 6.0  # the margin for rounding the query to int8
 
 
@@ -36,7 +46,6 @@ class NibbleScanner(Scanner[CodeFilter]):
     centres: Centres
     residual: np.ndarray
     rounded: np.ndarray
-    prefetcher: Prefetcher
 
     @step
     def scan(
@@ -55,12 +64,16 @@ class NibbleScanner(Scanner[CodeFilter]):
         read, kept, reach = LANES * (probe.length // block_bytes), 0, min(reach, 1e18)
         if probe.length % block_bytes or not 0 < read <= MOST_IN_RECORD:
             return -1, 0
-        self.prefetcher.start(probe.address, probe.length, upcoming.address, upcoming.length)
+        end, lead = probe.address + probe.length, min(_LEAD_BYTES, probe.length)
+        for line in range(0, lead if place == 0 else 0, 64):
+            prefetch(probe.address + line)
         self.centres.residual(query, probe.first_key, self.residual)
         squares, size, levels = round_query(self.residual, self.rounded)
         margin, slack = rule.deviations / math.sqrt(dim), _QUERY_DEVIATIONS * size / math.sqrt(3)
-        for at in range(probe.address, probe.address + probe.length, block_bytes):
-            self.prefetcher.reach(at + block_bytes - probe.address)
+        for at in range(probe.address, end, block_bytes):
+            ahead = at + lead if at + lead < end else upcoming.address + at + lead - end
+            for line in range(0, block_bytes, 64):
+                prefetch(ahead + line)
             norms, scales, errors = load(at + 64), load(at + 128), load(at + 192)
             dots = nibble_dot(at + _BLOCK_HEADER, address_of(self.rounded), dim) - splat(
                 7.5 * levels
@@ -69,16 +82,17 @@ class NibbleScanner(Scanner[CodeFilter]):
             estimates = multiply_add(dots, scales * splat(-2 * size), lengths)
             margins = larger(errors * splat(2 * margin * reach), norms * splat(slack))
             passing = at_most(estimates, margins + splat(reach * reach))
+            if passing:
+                by_query = root(larger(estimates - norms * splat(slack), splat(0)))
+                least = smaller(least_reach(estimates, errors * splat(margin)), by_query)
+                store(address_of(self.residual), least)
             while passing:
                 i = trailing_zeros(passing)
                 passing &= passing - 1
-                if load32(at + 4 * i) != LAST_ROW:
-                    by_code = least_reach(lane(estimates, i), margin * lane(errors, i))
-                    by_query = least_reach(lane(estimates, i) - slack * lane(norms, i), 0.0)
-                    passed[kept] = entry(min(by_code, by_query), load32(at + 4 * i))
-                    kept += 1
+                passed[kept] = entry(self.residual[i], load32(at + 4 * i))
+                kept += load32(at + 4 * i) != LAST_ROW
         for i in range(LANES):
-            read -= load32(probe.address + probe.length - block_bytes + 4 * i) == LAST_ROW
+            read -= load32(end - block_bytes + 4 * i) == LAST_ROW
         return read, kept
 
 
@@ -117,4 +131,4 @@ class NibbleBlocks(ResidualCodec):
 
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         scratch = np.zeros(self.dim, np.float32), np.zeros(self.dim, np.int8)
-        return NibbleScanner(self.centres, *scratch, Prefetcher())
+        return NibbleScanner(self.centres, *scratch)

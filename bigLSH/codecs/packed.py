@@ -14,13 +14,14 @@ from bigLSH.kernels.btree import BROKEN, Tables
 from bigLSH.kernels.keys import KEY_BITS, as_postings, key_in, row_in
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.compiler import inline, kernel, step
-from bigLSH.kernels.simd.machine import leading_zeros, load8, load16, load32, load64
+from bigLSH.kernels.simd.machine import leading_zeros, load8, load16, load32, load64, prefetch
 from bigLSH.kernels.stages import MOST_IN_RECORD, Rule, Scanner
 
 _HEADER = 12
 _WIDEST = 56  # so that one 8-byte load holds a posting at any bit offset
 _RECORDS_A_CALL = 256
 _USUAL_IN_RECORD = 780
+_GUESSED = 32  # postings on either side
 
 
 @inline
@@ -87,7 +88,13 @@ def read_rows(probe: np.record, out: np.ndarray) -> int:
     if probe.length != _HEADER + (count * width + 7 >> 3):
         return -1
     least, most = probe.first_key - first_key, probe.last_key - first_key
-    start, end = 0, count
+    # Hashed keys lie evenly, so a guess spares the cache misses of the first halvings.
+    guess = int(count * (max(least, 0) / (abs(key_in(probe.filed_under) - first_key) + 1.0)))
+    start, end = min(max(guess - _GUESSED, 0), count - 1), min(guess + _GUESSED, count - 1)
+    for line in range(start * width >> 3, (end * width >> 3) + 64, 64):
+        prefetch(address + _HEADER + line)
+    start = start if _packed(address, start, width) >> row_bits < least else 0
+    end = end if _packed(address, end, width) >> row_bits >= least else count
     while start < end:
         middle = (start + end) >> 1
         if _packed(address, middle, width) >> row_bits < least:

@@ -14,17 +14,17 @@ from bigLSH.kernels.simd.lanes import (
     load,
     load_int8,
     multiply_add,
+    root,
     smaller,
     splat,
     store,
     total,
 )
-from bigLSH.kernels.simd.machine import address_of, prefetch
+from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.stages import Rule
 
 NORMAL_STEP = 0.335  # the spacing of 16 levels that best fits a standard normal
-_LEAD_BYTES = 4096  # a scan waits for memory, not for arithmetic
 
 
 class CodeFilter(Rule):
@@ -71,33 +71,10 @@ def quantise(residual: np.ndarray, squares: float, levels: np.ndarray) -> None:
         store(address_of(levels[i:]), level + splat(0.5))
 
 
-class Prefetcher(Struct):
-    """Keeps a few kilobytes ahead of a scan, from the end of one record into the next."""
-
-    own: int = 0
-    own_bytes: int = 0
-    upcoming: int = 0
-    upcoming_bytes: int = 0
-    done: int = 0
-
-    def start(self, own: int, own_bytes: int, upcoming: int, upcoming_bytes: int) -> None:
-        self.done = max(0, self.done - self.own_bytes) if own == self.upcoming else 0
-        self.own, self.own_bytes = own, own_bytes
-        self.upcoming, self.upcoming_bytes = upcoming, 0 if upcoming == own else upcoming_bytes
-
-    def reach(self, position: int) -> None:
-        done, own_bytes = self.done, self.own_bytes
-        stop = min(position + _LEAD_BYTES, own_bytes + self.upcoming_bytes)
-        while done < stop:
-            prefetch(self.own + done if done < own_bytes else self.upcoming + done - own_bytes)
-            done += 64
-        self.done = done
-
-
 @inline
 def least_reach(estimate: float, half_margin: float) -> float:
-    """The least R for which an estimated squared distance is within R^2 + 2 R `half_margin`."""
-    return (max(0.0, estimate) + half_margin * half_margin) ** 0.5 - half_margin
+    """In lanes: the least R for which a squared distance is within R^2 + 2 R `half_margin`."""
+    return root(multiply_add(half_margin, half_margin, larger(estimate, splat(0)))) - half_margin
 
 
 class ResidualCodec(Codec):

@@ -17,7 +17,7 @@ import numpy as np
 
 from bigLSH.codecs.residuals import Centres, CodeFilter, ResidualCodec, dot, least_reach, quantise
 from bigLSH.kernels.btree import FOUND
-from bigLSH.kernels.heap import entry
+from bigLSH.kernels.heap import entry, item_of
 from bigLSH.kernels.keys import as_postings, key_in, keys_in, row_in
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.code_dot import plane_of, planes_dot
@@ -49,7 +49,7 @@ from bigLSH.kernels.simd.machine import (
     prefetch,
     trailing_zeros,
 )
-from bigLSH.kernels.stages import MOST_IN_RECORD, Scanner
+from bigLSH.kernels.stages import BATCH, MOST_IN_RECORD, Scanner
 
 _BOUND_DEVIATIONS, _FINE_BOUND_DEVIATIONS = 2.08, 3.4  # those that the stored bounds stand for
 _BOUND_STEP = 1 / 250  # of |y|, than which no error is longer
@@ -227,6 +227,7 @@ class SignScanner(Scanner[CodeFilter]):
     masks: np.ndarray  # a bit for each row that passed
     busy: np.ndarray  # the blocks that have such a row
     reaches: np.ndarray  # the least of each row in those
+    gathered: np.ndarray  # (5, BATCH): the figures of the entries being refined
     entry_bytes: int
     root_dim: float
     spread: float  # its inverse
@@ -349,8 +350,8 @@ class SignScanner(Scanner[CodeFilter]):
             lowered, halves = larger(own - scales * splat(slack), splat(0)), scales * splat(half)
             if proves:
                 own, halves = lowered, halves * load_uint8(bounds + LANES * block)
-            least = root(multiply_add(halves, halves, larger(own, splat(0)))) - halves
-            store(address_of(self.reaches) + 64 * block, smaller(least, root(lowered)))
+            least = smaller(least_reach(own, halves), root(lowered))
+            store(address_of(self.reaches) + 64 * block, least)
         kept = 0
         for start in range(0, read, 64):
             passing = load64(address_of(masks) + (start >> 3))
@@ -367,23 +368,28 @@ class SignScanner(Scanner[CodeFilter]):
             prefetch(at + line)
         prefetch(at + self.entry_bytes - 1)
 
-    def row_at(self, place: int) -> int:
-        return load32(self.entries + place * self.entry_bytes)
-
-    def refine(self, place: int, coarse: float) -> tuple[float, float]:
-        at, figures = self.entries + place * self.entry_bytes, self.figures[self.slot]
-        constant, word, dim = pointer(at, np.float32)[1], load32(at + 8), len(self.residual)
-        scale = _high(word << 16)
-        error = (word >> 24) * (_ERROR_STEP * self.root_dim) * scale
-        low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
-        codes = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
-        estimate = self.to_centre + constant - 2 * figures.step * scale * codes
-        slack, half = self.slack * scale * _LONGEST_LEVELS * self.root_dim, self.margin * error
-        lowered = estimate - self.centre_slack
-        if self.proves:
-            return least_reach(lowered - slack, half * (word >> 16 & 255)), math.inf
-        least = min(least_reach(lowered, half), least_reach(lowered - slack, 0.0))
-        return least, least_reach(estimate, -error * self.spread)
+    def refine(self, entries: np.ndarray, rows: np.ndarray, refined: np.ndarray) -> None:
+        figures, dim, gathered = self.figures[self.slot], len(self.residual), self.gathered
+        for i in range(len(entries)):
+            place = item_of(entries[i])
+            at = self.entries + place * self.entry_bytes
+            low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
+            rows[i], word = load32(at), load32(at + 8)
+            gathered[0, i], gathered[1, i] = pointer(at, np.float32)[1], _high(word << 16)
+            gathered[2, i] = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
+            gathered[3, i], gathered[4, i] = word >> 24, word >> 16 & 255
+        for i in range(0, len(entries), LANES):
+            at, line = address_of(gathered) + 4 * i, 4 * BATCH
+            scales, products = load(at + line), load(at + 2 * line) * splat(-2 * figures.step)
+            estimates = multiply_add(products, scales, load(at)) + splat(self.to_centre)
+            errors = load(at + 3 * line) * scales * splat(_ERROR_STEP * self.root_dim)
+            lowered, halves = estimates - splat(self.centre_slack), errors * splat(self.margin)
+            lowest = lowered - scales * splat(self.slack * _LONGEST_LEVELS * self.root_dim)
+            if self.proves:
+                lowered, halves = lowest, halves * load(at + 4 * line)
+            least = smaller(least_reach(lowered, halves), root(larger(lowest, splat(0))))
+            store(address_of(refined[0, i:]), least)
+            store(address_of(refined[1, i:]), least_reach(estimates, errors * splat(-self.spread)))
 
 
 class SignBlocks(ResidualCodec):
@@ -424,6 +430,7 @@ class SignBlocks(ResidualCodec):
             np.zeros(MOST_IN_RECORD // LANES + 4, np.uint16),
             np.zeros(MOST_IN_RECORD // LANES + 1, np.int64),
             aligned((MOST_IN_RECORD,), np.float32),
+            aligned((5, BATCH), np.float32),
             self._entry_bytes,
             self.dim**0.5,
             self.dim**-0.5,

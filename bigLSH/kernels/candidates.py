@@ -38,10 +38,12 @@ class Candidates(Struct):
         return cls(np.zeros(size, CANDIDATE), np.zeros(2 * size, np.uint32), np.zeros(size, "i8"))
 
     @step
-    def clear(self, slot: np.record) -> None:
+    def clear(self, slot: np.record, expected: int) -> None:
         slot.next = slot.ranked = slot.first
         slot.mask = _FIRST_SET_SLOTS - 1
-        self.seen[2 * slot.first : 2 * slot.first + _FIRST_SET_SLOTS] = 0
+        while slot.mask < 4 * expected and slot.mask < slot.end - slot.first:
+            slot.mask = 2 * slot.mask + 1
+        self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
 
     def _cell_for(self, slot: np.record, row: int) -> int:
         """The place in `seen` that has the row, or else an empty one."""
@@ -51,21 +53,23 @@ class Candidates(Struct):
             place = (place + 1) & slot.mask
         return 2 * slot.first + place
 
-    def meet(self, slot: np.record, row: int, probe: np.record, coarse: float, fine: float) -> bool:
-        """Return whether the row is new."""
+    def is_new(self, slot: np.record, row: int) -> bool:
+        """If it is, `add` must follow."""
+        if 2 * (slot.next - slot.first) > slot.mask:
+            self._grow(slot)
         cell = self._cell_for(slot, row)
         if self.seen[cell]:
             self.met[slot.first + np.int64(self.seen[cell]) - 1].once = 0
             return False
+        self.seen[cell] = slot.next - slot.first + 1
+        return True
+
+    def add(self, slot: np.record, row: int, probe: np.record, coarse: float, fine: float) -> None:
         candidate = self.met[slot.next]
         candidate.row, candidate.turn, candidate.once = row, min(probe.turn, _LAST_TURN), 1
         candidate.key, candidate.coarse, candidate.fine = probe.key, coarse, fine
         slot.next += 1
         slot.admitted += 1
-        self.seen[cell] = slot.next - slot.first
-        if 2 * (slot.next - slot.first) > slot.mask and slot.next < slot.end:
-            self._grow(slot)
-        return True
 
     @step
     def _grow(self, slot: np.record) -> None:

@@ -9,10 +9,11 @@ import math
 
 import numpy as np
 
-from bigLSH.kernels.rows import FLOAT64, Rows, load_wide
+from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.lanes import LANES, narrow, splat_wide, store, store_wide
 from bigLSH.kernels.simd.machine import address_of
+from bigLSH.kernels.simd.wide import FLOAT64, load_wide
 from bigLSH.kernels.spaces import LARGEST, Space, wide_dot
 
 FAR = 256  # a longer L loses more to float32 than it gains

@@ -34,7 +34,7 @@ class Hits(NamedTuple):
 
 @inline
 def _after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return distance > other_distance or (distance == other_distance and row > other_row)
+    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
 
 
 class Ranker(Struct):
@@ -60,10 +60,6 @@ class Ranker(Struct):
         if self.request.wanted != ALL and self.is_full(query):
             return self.distances[self.starts[query]]
         return self.request.limit_for(query)
-
-    def distance(self, query: int, row: int) -> float:
-        address, length = self.queries.address(query), self.queries.length(query)
-        return self.metric.between(address, length, self.points, row)
 
     @step
     def _sink(self, start: int, size: int, row: int, distance: float) -> None:

@@ -1,22 +1,15 @@
 """Rows of any stored type, as bytes, so that one compiled kernel serves all the types."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from bigLSH.kernels.checksums import is_intact, unguarded
 from bigLSH.kernels.paging import coldness_after, read_soon
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.lanes import DOUBLES, FLOATS, LANES, WORDS, load_vector, repeat, wide_type
-from bigLSH.kernels.simd.machine import I8, I32, address_of, call
+from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
+from bigLSH.kernels.simd.wide import KINDS, UINT8
 from bigLSH.sets import Points, Sets
 
-FLOAT32, FLOAT64, _FLOAT16, _INT8, _UINT8 = range(5)
-_KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "f2", "i1", "u1"])}
 _NO_OFFSETS = np.zeros(0, np.int64)
 DATA, OFFSETS = range(2)
 
@@ -89,56 +82,5 @@ def _plain(array: np.ndarray) -> np.ndarray:
 def as_rows(points: Points, guards: np.ndarray | None = None) -> Rows:
     values = points.values if isinstance(points, Sets) else points
     stride = values.itemsize * (values.shape[1] if values.ndim > 1 else 1)
-    kind = _KINDS.get(values.dtype, _UINT8)
+    kind = KINDS.get(values.dtype, UINT8)
     return Rows(*as_buffers(points), stride, kind, unguarded(2) if guards is None else guards)
-
-
-def _from_half(builder: Any, halves: Any) -> Any:
-    """By arithmetic, since some CPUs have no instruction for it."""
-    words = builder.zext(halves, WORDS)
-    magnitude = builder.shl(builder.and_(words, repeat(builder, I32(0x7FFF))), WORDS([13] * LANES))
-    sign = builder.shl(builder.and_(words, repeat(builder, I32(0x8000))), WORDS([16] * LANES))
-    small = builder.bitcast(builder.or_(magnitude, sign), FLOATS)
-    return builder.fpext(builder.fmul(small, FLOATS([2.0**112] * LANES)), DOUBLES)
-
-
-_WIDENERS = {
-    FLOAT32: ("f32", ir.FloatType(), lambda builder, values: builder.fpext(values, DOUBLES)),
-    FLOAT64: ("f64", ir.DoubleType(), lambda builder, values: values),
-    _FLOAT16: ("i16", ir.IntType(16), _from_half),
-    _INT8: ("i8", I8, lambda builder, values: builder.sitofp(values, DOUBLES)),
-    _UINT8: ("i8", I8, lambda builder, values: builder.uitofp(values, DOUBLES)),
-}
-
-
-@intrinsic
-def load_wide(_: Any, kind: Any, address: Any, first: Any, count: Any) -> Any:
-    """Sixteen of `count` values of a kind, from the `first`, as float64. Zeros pad the end."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        kind, address, first, count = values
-        left = builder.trunc(builder.sub(count, first), I32)
-        wanted = builder.icmp_signed("<", WORDS(list(range(LANES))), repeat(builder, left))
-        result, done = cgutils.alloca_once(builder, DOUBLES), builder.append_basic_block()
-        switch = builder.switch(kind, done)
-        for own, (name, element, widen) in _WIDENERS.items():
-            switch.add_case(own, block := builder.append_basic_block())
-            builder.position_at_end(block)
-            vector = ir.VectorType(element, LANES)
-            at = builder.add(address, builder.mul(first, first.type(int(name[1:]) // 8)))
-            with builder.if_else(builder.icmp_signed(">=", left, I32(LANES)), True) as (
-                whole,
-                part,
-            ):
-                with whole:
-                    builder.store(widen(builder, load_vector(builder, at, vector)), result)
-                with part:
-                    place = builder.inttoptr(at, vector.as_pointer())
-                    masked = f"llvm.masked.load.v{LANES}{name}.p0"
-                    loaded = call(builder, masked, vector, place, I32(1), wanted, vector(None))
-                    builder.store(widen(builder, loaded), result)
-            builder.branch(done)
-        builder.position_at_end(done)
-        return builder.load(result)
-
-    return wide_type(*[types.int64] * 4), emit

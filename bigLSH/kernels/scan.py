@@ -3,10 +3,22 @@
 import numpy as np
 
 from bigLSH.kernels.ranking import Hits, Ranker
-from bigLSH.kernels.simd.compiler import kernel
+from bigLSH.kernels.simd.compiler import kernel, step
 
 TILE_ROWS = 1024
 _TILE_BYTES = 32 << 10  # a tile stays in the first cache while every query passes over it
+
+
+@step
+def _next_within(ranker: Ranker, query: int, spans: np.ndarray, first: int) -> tuple[int, float]:
+    """A loop with no store in it, so that all that it needs stays in registers."""
+    metric, kind, bound = ranker.metric, ranker.points.kind, ranker.bound(query)
+    address, length = ranker.queries.address(query), ranker.queries.length(query)
+    for place in range(first, len(spans)):
+        distance = metric.between(address, length, kind, spans[place, 0], spans[place, 1])
+        if distance <= bound:
+            return place, distance
+    return len(spans), bound
 
 
 @kernel
@@ -19,9 +31,11 @@ def scan(
     start: int,
     stop: int,
     tile: np.ndarray,
+    spans: np.ndarray,
 ) -> bool:
     """Offer rows [start, stop) to the chosen queries: places in the list, if only those count.
 
+    `tile` and `spans` are scratch, for rows and for their addresses and lengths.
     An empty range sorts the hits instead. Return whether the rows were intact.
     """
     ranker.bind(data, offsets, hits)
@@ -41,14 +55,15 @@ def scan(
         for i in range(0, count, run):
             if not points.are_intact(tile[i], tile[i] + run):
                 return False
+        for i in range(count):
+            spans[i, 0], spans[i, 1] = points.address(tile[i]), points.length(tile[i])
         for query in chosen:
             if len(selection.first_rows) and tile[count - 1] < selection.first_rows[query]:
                 continue
-            bound = ranker.bound(query)
-            for i in range(count):
-                distance = ranker.distance(query, tile[i])
-                if distance <= bound and selection.admits(query, tile[i]):
-                    ranker.offer(query, tile[i], distance)
-                    bound = ranker.bound(query)
+            place, distance = _next_within(ranker, query, spans[:count], 0)
+            while place < count:
+                if selection.admits(query, tile[place]):
+                    ranker.offer(query, tile[place], distance)
+                place, distance = _next_within(ranker, query, spans[:count], place + 1)
             ranker.stats[query].fetched += count
     return True

@@ -13,16 +13,17 @@ from bigLSH.kernels.candidates import Candidates
 from bigLSH.kernels.heap import bound_on_least, entry, gather, heapify, item_of, pop, priority_of
 from bigLSH.kernels.keys import LAST_ROW, posting, row_in
 from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, UNANSWERED, Hits, Ranker
-from bigLSH.kernels.request import ANY, NEAREST
+from bigLSH.kernels.request import ALL, ANY, NEAREST
 from bigLSH.kernels.simd.compiler import kernel, step
 from bigLSH.kernels.simd.machine import clock, prefetch
 from bigLSH.kernels.simd.structs import Struct
-from bigLSH.kernels.stages import MOST_PROBES, Prober, Rule, Scanner
+from bigLSH.kernels.stages import BATCH, MOST_PROBES, Prober, Rule, Scanner
 
 _GOING_ON, _OUT_OF_ROOM = -1, -2
 _MOST_WAITING = 1024  # candidates, beyond 8 k, before they are fetched in the midst of a round
-_BEYOND_K, _SHORT_FETCH_BATCH, FETCH_BATCH = 4, 16, 64
-_PREFETCHED_ROWS, _PREFETCHED_BYTES = 4, 3072
+_BEYOND_K, _SHORT_BATCH = 4, 16
+_EXPECTED = 16  # candidates for each neighbour
+_LEAD_BYTES = 12 << 10  # of rows that are on their way from memory
 # Past this share of the next method's cost, a query goes on only if it is on course to beat it.
 _TRIAL_SHARE = 0.08
 
@@ -44,8 +45,8 @@ class Search(Struct):
     order: np.ndarray  # a heap of the planned probes
     passed: np.ndarray  # heap entries (least reach, place in the record)
     waiting: np.ndarray  # heap entries (least reach, row)
-    batch: np.ndarray  # (2, FETCH_BATCH): the entries at hand, and their rows
-    refined: np.ndarray  # (FETCH_BATCH, 2): what the scanner made of those
+    batch: np.ndarray  # (2, BATCH): the entries at hand, and their rows
+    refined: np.ndarray  # (2, BATCH): what the scanner made of those
 
     @step
     def begin(self, slot: np.record) -> None:
@@ -61,7 +62,7 @@ class Search(Struct):
                 candidates.met[slot.next].row, candidates.met[slot.next].fine = row, 0
                 slot.next += 1
         self.fetch_and_rank(slot)
-        candidates.clear(slot)
+        candidates.clear(slot, _EXPECTED * ranker.request.k * self.rule.repeats_rows)
 
     @step
     def plan_probes(self, slot: np.record, first: int) -> int:
@@ -154,11 +155,9 @@ class Search(Struct):
         scanner, candidates, request = self.scanner, self.candidates, self.ranker.request
         for i in range(len(entries)):
             scanner.prefetch(item_of(entries[i]))
-        for first in range(0, len(entries), FETCH_BATCH):
-            own, rows, refined = entries[first : first + FETCH_BATCH], self.batch[1], self.refined
-            for i in range(len(own)):
-                rows[i] = scanner.row_at(item_of(own[i]))
-                refined[i, 0], refined[i, 1] = scanner.refine(item_of(own[i]), priority_of(own[i]))
+        for first in range(0, len(entries), BATCH):
+            own, rows, refined = entries[first : first + BATCH], self.batch[1], self.refined
+            scanner.refine(own, rows, refined)
             for i in range(len(own)):
                 if rows[i] >= self.indexed_rows or slot.next == slot.end:
                     slot.outcome = DAMAGED if rows[i] >= self.indexed_rows else _OUT_OF_ROOM
@@ -166,9 +165,10 @@ class Search(Struct):
                 if not request.selection.admits(slot.query, rows[i]):
                     slot.refused += 1
                     continue
-                is_new = candidates.meet(slot, rows[i], probe, priority_of(own[i]), refined[i, 0])
-                if is_new & (refined[i, 1] < slot.reach) & self.rule.estimates:
-                    candidates.estimate(slot, request.k, refined[i, 1])
+                if not self.rule.repeats_rows or candidates.is_new(slot, rows[i]):
+                    candidates.add(slot, rows[i], probe, priority_of(own[i]), refined[0, i])
+                    if (refined[1, i] < slot.reach) & self.rule.estimates:
+                        candidates.estimate(slot, request.k, refined[1, i])
 
     @step
     def fetch_and_rank(self, slot: np.record) -> None:
@@ -180,35 +180,40 @@ class Search(Struct):
             for i in range(slot.ranked, slot.next):
                 heap[size] = entry(met[i].fine, int(np.int64(met[i].row)))
                 size += (met[i].fine > lower) & (met[i].fine <= upper)
-            heapify(heap, size)
+            if self.ranker.request.wanted != ALL:  # which fetches them all in any order
+                heapify(heap, size)
             slot.reach = self.prober.reach(slot.number, self.ranker.bound(slot.query))
             while size and slot.outcome == _GOING_ON and priority_of(heap[0]) <= slot.reach:
                 size -= self.fetch_rows(slot, size)
             lower, upper = upper, slot.reach
         slot.ranked = slot.next
-        if not self.rule.repeats_rows and slot.next > slot.first:
-            self.candidates.clear(slot)
+        if not self.rule.repeats_rows:
+            slot.next = slot.ranked = slot.first
 
     @step
     def fetch_rows(self, slot: np.record, size: int) -> int:
         """Take a batch from the waiting rows, whose reads overlap. Return how many were taken."""
         heap, points, entries, rows = self.waiting, self.ranker.points, self.batch[0], self.batch[1]
-        count, most = 0, min(size, FETCH_BATCH if self.rule.estimates else _SHORT_FETCH_BATCH)
+        count, most = 0, min(size, BATCH if self.rule.estimates else _SHORT_BATCH)
         while count < most and priority_of(heap[0]) <= slot.reach:
-            entries[count] = pop(heap, size - count)
+            last = size - count
+            entries[count] = (
+                heap[last - 1] if self.ranker.request.wanted == ALL else pop(heap, last)
+            )
             rows[count] = item_of(entries[count])
             prefetch(points.address(rows[count]))
             count += 1
-        points.announce(rows[:count], 1)
-        for i in range(-_PREFETCHED_ROWS, count):
-            if i + _PREFETCHED_ROWS < count:
-                ahead = rows[i + _PREFETCHED_ROWS]
-                start = points.address(ahead)
-                for at in range(
-                    start + 64, start + min(points.length(ahead), _PREFETCHED_BYTES), 64
-                ):
+        ahead = lead = 0
+        for i in range(count):
+            while ahead < count and lead < _LEAD_BYTES:
+                start, length = points.address(rows[ahead]), points.length(rows[ahead])
+                for at in range(start + 64, start + min(length + 64, _LEAD_BYTES), 64):
                     prefetch(at)
-            if i >= 0 and slot.outcome == _GOING_ON and priority_of(entries[i]) <= slot.reach:
+                ahead, lead = ahead + 1, lead + length + 64
+            if i == 0:
+                points.announce(rows[:count], 1)
+            lead -= points.length(rows[i]) + 64
+            if slot.outcome == _GOING_ON and priority_of(entries[i]) <= slot.reach:
                 self.rank(slot, rows[i])
         return count
 
@@ -217,7 +222,7 @@ class Search(Struct):
         if not ranker.points.are_intact(row, row + 1):
             slot.outcome = DAMAGED
             return
-        distance = ranker.distance(slot.query, row)
+        distance = ranker.metric.of_row(ranker.queries, slot.query, ranker.points, row)
         slot.fetched += 1
         if distance <= ranker.bound(slot.query):
             ranker.offer(slot.query, row, distance)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bigLSH.kernels.rows import FLOAT64, Rows, load_wide
+from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.compiler import kernel, step
 from bigLSH.kernels.simd.lanes import (
     LANES,
@@ -24,6 +24,7 @@ from bigLSH.kernels.simd.lanes import (
 )
 from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
+from bigLSH.kernels.simd.wide import FLOAT64, load_wide
 
 # Clipping only shortens distances, and keeps sums of squares finite in float32.
 LARGEST = 1e15

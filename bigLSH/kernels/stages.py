@@ -6,11 +6,13 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from bigLSH.kernels.candidates import Candidates
+from bigLSH.kernels.heap import item_of, priority_of
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.structs import Struct
 
 MOST_PROBES = 256  # for one query in one round
 MOST_IN_RECORD = 8192  # postings
+BATCH = 64  # of rows that are refined or fetched together
 
 
 class Rule(Struct):
@@ -74,9 +76,10 @@ class Scanner(Struct, Generic[OwnRule]):
     def prefetch(self, place: int) -> None:
         pass
 
-    def row_at(self, place: int) -> int:
-        return place
-
-    def refine(self, place: int, coarse: float) -> tuple[float, float]:
-        """By a finer code: the least that the row's reach can be, and a high estimate of it."""
-        return coarse, math.inf
+    def refine(self, entries: np.ndarray, rows: np.ndarray, refined: np.ndarray) -> None:
+        """Write the entries' rows. By a finer code, write the least that each one's reach can be
+        in refined[0], and a high estimate of it in refined[1].
+        """
+        for i in range(len(entries)):
+            rows[i], refined[0, i] = item_of(entries[i]), priority_of(entries[i])
+            refined[1, i] = math.inf

@@ -21,7 +21,7 @@ from bigLSH.sets import Points, starts_of
 _SCAN_BLOCK_BYTES = 8 << 20
 _LEAST_A_THREAD = 8
 _LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
-_FIRST = np.zeros(1, np.int64)
+_FIRST, _LONE_STARTS = np.zeros(1, np.int64), np.array([0, _FIRST_SLOTS // 16])
 
 
 class Plan(NamedTuple):
@@ -54,6 +54,12 @@ def plan(view: View, request: Request, methods: list[Method] | None = None) -> P
 def answer(view: View, queries: Points, planned: Plan) -> Hits:
     """Every query's sorted hits. When ALL are wanted, no slot is left over."""
     if planned.request.wanted == ALL:
+        if len(queries) == 1:  # which would spend longer on the arrays of a batch than on searching
+            rows, distances, _, stats = _fill(view, queries, planned, _LONE_STARTS)
+            if (count := stats["count"][0]) <= len(rows):
+                return Hits(
+                    rows[:count].copy(), distances[:count].copy(), np.array([0, count]), stats
+                )
         return next(answer_in_parts(view, queries, planned, NEVER))[1]
     k = planned.request.k
     starts = np.arange(0, k * len(queries) + 1, k) if k else np.zeros(len(queries) + 1, np.int64)

@@ -11,9 +11,9 @@ from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NO_ROWS, Request
 from bigLSH.kernels.rows import as_rows
 from bigLSH.kernels.scan import TILE_ROWS, scan
-from bigLSH.kernels.search import FETCH_BATCH, Search, search
+from bigLSH.kernels.search import Search, search
 from bigLSH.kernels.simd.compiler import specialised
-from bigLSH.kernels.stages import MOST_IN_RECORD, MOST_PROBES, Rule
+from bigLSH.kernels.stages import BATCH, MOST_IN_RECORD, MOST_PROBES, Rule
 from bigLSH.searching.view import View
 
 Queries = tuple[np.ndarray, np.ndarray]  # as `as_buffers` gives them
@@ -31,7 +31,7 @@ class Workspace:
         no_hits = NO_ROWS, np.zeros(0), NO_ROWS, np.zeros(0, STATS)
         metric, queries = view.metric.distance(view.manifest.dim), as_rows(no_queries)
         self._ranker = Ranker(metric, view.points.rows, queries, request, *no_hits)
-        self._tile = np.empty(TILE_ROWS, np.int64)
+        self._tile = np.empty(TILE_ROWS, np.int64), np.empty((TILE_ROWS, 2), np.int64)
         self._search: Search | None = None
         self._kernel: Callable[..., int] | None = None
         self._rule: Rule | None = None
@@ -44,7 +44,7 @@ class Workspace:
         self, queries: Queries, request: Request, hits: Hits, chosen: np.ndarray, rows: range
     ) -> None:
         self._take_up(request)
-        if not scan(self._ranker, *queries, hits, chosen, rows.start, rows.stop, self._tile):
+        if not scan(self._ranker, *queries, hits, chosen, rows.start, rows.stop, *self._tile):
             raise self._view.snapshot.damage()
 
     def search(
@@ -92,6 +92,6 @@ class Workspace:
             np.empty(slots * MOST_PROBES, np.int64),
             np.empty(MOST_IN_RECORD, np.int64),
             np.empty(max(room, MOST_IN_RECORD), np.int64),
-            np.empty((2, FETCH_BATCH), np.int64),
-            np.empty((FETCH_BATCH, 2)),
+            np.empty((2, BATCH), np.int64),
+            np.empty((2, BATCH), np.float32),
         )

@@ -10,14 +10,12 @@ from bigLSH.kernels.simd.compiler import kernel
 @kernel
 def meet(candidates, slots, owners, rows, probes, reaches, k):
     for slot in slots:
-        candidates.clear(slot)
+        candidates.clear(slot, 16 * k)
     for turn in range(len(rows)):
         slot = slots[owners[turn]]
-        if slot.next < slot.end:
-            is_new = candidates.meet(
-                slot, rows[turn], probes[turn], reaches[turn], 2 * reaches[turn]
-            )
-            if is_new and reaches[turn] < slot.reach:
+        if slot.next < slot.end and candidates.is_new(slot, rows[turn]):
+            candidates.add(slot, rows[turn], probes[turn], reaches[turn], 2 * reaches[turn])
+            if reaches[turn] < slot.reach:
                 candidates.estimate(slot, k, reaches[turn])
 
 

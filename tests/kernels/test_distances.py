@@ -10,10 +10,11 @@ from kernels.calling import DTYPES, as_sets, generators, quick, random_points
 from scipy.spatial.distance import cdist
 from store.specimens import exit_code, start_child
 
-from bigLSH.kernels.rows import as_rows, load_wide
+from bigLSH.kernels.rows import as_rows
 from bigLSH.kernels.simd.compiler import kernel
 from bigLSH.kernels.simd.lanes import store_wide
 from bigLSH.kernels.simd.machine import address_of
+from bigLSH.kernels.simd.wide import load_wide
 from bigLSH.metrics import METRICS
 
 IN_SCIPY = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine"}

@@ -44,7 +44,7 @@ def vector_operations(floats, small, halves, out):
     lanes.store(address_of(out[11]), lanes.load_bfloats(address_of(halves), 0))
     lanes.store(address_of(out[12]), lanes.load_uint8(address_of(small)))
     extremes = lanes.lowest(a), lanes.highest(a)
-    return lanes.total(a), lanes.lane(b, 11), lanes.at_most(a, b), extremes
+    return lanes.total(a), lanes.at_most(a, b), extremes
 
 
 @quick
@@ -66,7 +66,7 @@ def test_lanes(rng):
     small, out = rng.integers(-128, 128, 16, np.int8), np.empty((13, 16), np.float32)
     halves = (floats.view(np.uint32) >> 16).T.astype(np.uint16, order="C")
     scalars = vector_operations(floats, small, halves, out)
-    assert scalars == (a.sum(), b[11], (a <= b) @ (1 << np.arange(16)), (a.min(), a.max()))
+    assert scalars == (a.sum(), (a <= b) @ (1 << np.arange(16)), (a.min(), a.max()))
     nibbles = small & 15, small >> 4 & 15
     assert (out[:6] == [(a + b) * (a - 3), a * b + abs(a), np.maximum(a, b), small, *nibbles]).all()
     assert (out[6:12] == [np.minimum(a, b), np.sqrt(abs(a)), a // 4, np.rint(a / 4), a, b]).all()

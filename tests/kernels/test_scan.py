@@ -26,9 +26,9 @@ def scanned(points, queries, allowed, wanted, limit, slots):
         Euclidean(points.shape[1]), as_rows(points), as_rows(queries[:0]), request, *hits
     )
     rows = len(allowed.listed) if allowed.only_listed else len(points)
-    tile = np.empty(TILE_ROWS, np.int64)
+    tile = np.empty(TILE_ROWS, np.int64), np.empty((TILE_ROWS, 2), np.int64)
     for start, stop in pairwise([*sorted({0, rows // 3, rows}), rows]):  # the empty range sorts
-        assert scan(ranker, *as_buffers(queries), hits, chosen, start, stop, tile)
+        assert scan(ranker, *as_buffers(queries), hits, chosen, start, stop, *tile)
     return hits
 
 

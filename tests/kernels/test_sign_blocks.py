@@ -12,6 +12,7 @@ from scipy import stats
 from bigLSH.codecs.residuals import Centres, CodeFilter
 from bigLSH.codecs.sign_blocks import SignBlocks, SignScanner
 from bigLSH.kernels.keys import LAST_ROW
+from bigLSH.kernels.stages import BATCH
 
 BUCKET = 5
 dims = st.sampled_from([64, 128, 320])
@@ -77,7 +78,10 @@ def centre_for(is_folded, rng, dim):
 
 
 def refined(scanner, places):
-    return np.array([exposed(SignScanner.refine)(scanner, place, 0.0) for place in places]).T
+    found = np.empty((len(places), 2, BATCH), np.float32)
+    for place, out in zip(places, found, strict=True):
+        exposed(SignScanner.refine)(scanner, np.array([place], "i8"), np.empty(1, "i8"), out)
+    return found[:, :, 0].T.astype(float)
 
 
 @quick

@@ -157,8 +157,6 @@ class Learned(Family):
         """For the k nearest, or with 0 for a radius."""
         rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
         rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
-        bucket_cost = self.copies * _ROWS_A_BUCKET * rule.posting_cost
-        rule.few_buckets = int(costs.certainty(1 - recall) / bucket_cost)
         return Method("measured", recall, rule)
 
     def proved(self, recall: float, rows: int) -> Method:

@@ -15,7 +15,7 @@ from bigLSH.kernels.routing import NO_BUCKET, Router
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.compiler import kernel, step
 from bigLSH.kernels.simd.lanes import LANES, at_most, larger, load, root, smaller, splat, store
-from bigLSH.kernels.simd.machine import address_of, popcount, trailing_zeros
+from bigLSH.kernels.simd.machine import address_of, trailing_zeros
 from bigLSH.kernels.spaces import Space
 from bigLSH.kernels.stages import MOST_PROBES, Prober
 
@@ -119,24 +119,6 @@ class LearnedProber(Prober[StopRule]):
                 return bucket
             router.take(slot, group, bucket)
 
-    @step
-    def _has_few_left(self, slot: int, reach: float, rule: StopRule) -> bool:
-        """Whether all that geometry cannot rule out is little to read, as in few dimensions."""
-        router, firsts, groups = self.router, self.router.buckets.firsts, len(self.group_radii)
-        for is_opening in range(2):  # in many dimensions, the first open group settles it
-            left = closed = 0
-            for group in range(groups):
-                if not router.is_open[slot, group] and self._may_reach(slot, group, reach):
-                    closed += 1
-                    if is_opening:
-                        self._open(slot, group, reach, rule)
-                for first in range(firsts[group], firsts[group + 1], LANES):
-                    if router.is_open[slot, group]:
-                        left += popcount(self._in_reach(slot, first, reach))
-                if max(left, closed) > rule.few_buckets:
-                    return False
-        return True
-
     def _may_reach(self, slot: int, group: int, reach: float) -> bool:
         return not math.sqrt(self.router.to_groups[slot, group]) - self.group_radii[group] > reach
 
@@ -187,13 +169,7 @@ class LearnedProber(Prober[StopRule]):
             return 0.99 if self._sweep(slot.number, reach, rule) else 1.0
         if self._nearest_left(slot.number, reach, rule) != NO_BUCKET:
             return 0.99
-        if rule.proves:  # which has passed over only what geometry rules out
-            return 1.0
-        if state.is_covered and self._has_few_left(slot.number, reach, rule):
-            state.enough = math.inf
-            if self._nearest_left(slot.number, reach, rule) != NO_BUCKET:
-                return 0.99
-        return 1.0 if state.is_covered else 0.0
+        return 1.0 if state.is_covered or rule.proves else 0.0
 
     @step
     def next_probes(self, slot: int, reach: float, rule: StopRule, probes: np.ndarray) -> int:

@@ -40,8 +40,6 @@ _NO_KEY = 0x7F800000  # the bits of infinity; those of keys sort as keys do, and
 
 
 class StopRule(CodeFilter):
-    few_buckets: int = 0  # if geometry rules out all but so many, a query reads those too
-
     def round_size(self, done: int) -> int:
         """Short rounds let the reach shrink, and the rule see the yield."""
         return 2 + done // 3
@@ -80,6 +78,9 @@ class Evidence(StopRule):
         rank *= 1 + slot.refused / (slot.admitted + 1)
         place = math.log(rank) / math.log(RANK_RATIO)
         last = len(self.trials) - 1
+        if rank > _EXTRAPOLATION * RANK_RATIO**last:
+            state.enough = 0.0  # no more probes can bring it back among the trials
+            return
         below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
         share, gap = place - int(place), state.to_home - reach
         tier = HARD * (slot.refused > slot.admitted)  # no trial has most of its near rows hidden
@@ -91,7 +92,6 @@ class Evidence(StopRule):
                 break
             tier = HARD
         is_seen &= unit <= _between(below, above, MOST_ISOLATED, share) * state.home_radius
-        is_seen &= rank <= _EXTRAPOLATION * RANK_RATIO**last
         state.is_covered = is_seen and threshold < UNREACHED / 2
         home = state.to_home + _HOME_TOLERANCE * max(0.0, gap)
         home = max(home, float_of_bits(first) if near else 0.0)

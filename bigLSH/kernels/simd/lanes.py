@@ -48,8 +48,8 @@ def repeat(builder: Any, value: Any, count: int = LANES) -> Any:
 
 def fold(builder: Any, value: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
     for half in (8, 4, 2, 1):
-        swapped = WORDS([lane ^ half for lane in range(LANES)])
-        value = combine(builder, value, builder.shuffle_vector(value, value, swapped))
+        places = (ir.VectorType(I32, half)(list(range(i, i + half))) for i in (0, half))
+        value = combine(builder, *(builder.shuffle_vector(value, value, own) for own in places))
     return builder.extract_element(value, I32(0))
 
 
@@ -67,7 +67,7 @@ def operation(signature: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(by_arity[emit.__code__.co_argcount - 2])
 
 
-def _llvm(builder: Any, name: str, *values: Any) -> Any:
+def on_lanes(builder: Any, name: str, *values: Any) -> Any:
     bits = 32 if values[0].type == FLOATS else 64
     return call(builder, f"llvm.{name}.v{LANES}f{bits}", values[0].type, *values)
 
@@ -123,17 +123,16 @@ store = operation(types.void(_INT, _V), store_vector)
 store_wide = operation(types.void(_INT, wide_type), store_vector)
 store_int8 = operation(types.void(_INT, _V), _store_int8)
 at_most = operation(_INT(_V, _V), _at_most)  # bit i is set where left[i] <= right[i]
-lane = operation(types.float32(_V, _INT), lambda b, v, i: b.extract_element(v, i))
-nearest_whole = operation(_V(_V), lambda b, v: _llvm(b, "rint", v))
-floor = operation(_V(_V), lambda b, v: _llvm(b, "floor", v))
-root = operation(_V(_V), lambda b, v: _llvm(b, "sqrt", v))
+nearest_whole = operation(_V(_V), lambda b, v: on_lanes(b, "rint", v))
+floor = operation(_V(_V), lambda b, v: on_lanes(b, "floor", v))
+root = operation(_V(_V), lambda b, v: on_lanes(b, "sqrt", v))
 highest = operation(types.float32(_V), lambda b, v: fold(b, v, _larger))
 lowest = operation(types.float32(_V), lambda b, v: fold(b, v, _smaller))
 total = operation(lambda v: v.element(v), lambda b, v: fold(b, v, ir.IRBuilder.fadd))
-absolute = operation(lambda v: v(v), lambda b, v: _llvm(b, "fabs", v))
+absolute = operation(lambda v: v(v), lambda b, v: on_lanes(b, "fabs", v))
 larger = operation(lambda v: v(v, v), _larger)
 smaller = operation(lambda v: v(v, v), _smaller)
-multiply_add = operation(lambda v: v(v, v, v), lambda b, x, y, z: _llvm(b, "fmuladd", x, y, z))
+multiply_add = operation(lambda v: v(v, v, v), lambda b, x, y, z: on_lanes(b, "fmuladd", x, y, z))
 
 
 def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
