@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from bigLSH.index import Index, build, open, plan
     from bigLSH.near_filter import NearFilter
     from bigLSH.results import Result
+    from bigLSH.searching.narrowing import Subset
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Index", "NearFilter", "Result", "build", "evaluate", "open", "plan"]
+__all__ = ["Error", "Index", "NearFilter", "Result", "Subset", "build", "evaluate", "open", "plan"]
 
 # Loaded on first use, so that `biglsh --help` does not wait for NumPy and numba.
 _HOMES = {
@@ -24,8 +25,9 @@ _HOMES = {
     "evaluate": "evaluation",
     "NearFilter": "near_filter",
     "Result": "results",
+    "Subset": "searching.narrowing",
 }
-_INTEGRATIONS = ("dask", "sklearn")
+_INTEGRATIONS = ("dask", "langchain", "sklearn")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,26 +1,32 @@
 """The public functions and the Index. They check arguments, and leave the work to the flows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bigLSH import checks, families, info, options, warming
-from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, UnknownId, WrongType
+from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, WrongType
 from bigLSH.families.learned.trials import MOST_GIVEN
+from bigLSH.fields.names import ALL_FIELDS, ID, chosen_names
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
+from bigLSH.inputs.given_fields import open_fields
+from bigLSH.inputs.ids import as_id_lists
 from bigLSH.kernels.request import ALL, ANY, NEAREST, NEVER, Request
+from bigLSH.lazy import lazy
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.options import AddOptions, BuildOptions, JobOptions, spelled_out
 from bigLSH.progress import Progress
 from bigLSH.resources import DEFAULT_MEMORY, format_size, memory_cap, parse_size, thread_count
-from bigLSH.results import Result
+from bigLSH.results import Result, as_table
 from bigLSH.searching import dedup, engine, join, queries
+from bigLSH.searching.filters import Passing
+from bigLSH.searching.narrowing import Narrowing, Subset
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
@@ -28,15 +34,19 @@ from bigLSH.settings import Settings, factor, require_duplicates
 from bigLSH.store import columns
 from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import load_latest
-from bigLSH.writing import backup, changes, estimate, verify
+from bigLSH.writing import backup, changes, estimate, updating, verify
 from bigLSH.writing import build as building
 from bigLSH.writing.job import Job
 
 if TYPE_CHECKING:
+    import pyarrow
     import zarr
 
 _MOST_PLANS = 256
 _OnIds = Callable[[np.ndarray], object]
+Where: TypeAlias = "str | Mapping[str, Any] | pyarrow.compute.Expression | None"
+Rows: TypeAlias = ArrayLike | Subset | None
+Names: TypeAlias = str | Iterable[str] | None
 
 
 @spelled_out
@@ -45,6 +55,7 @@ def build(
     path: str | Path,
     *,
     ids: Any = None,
+    fields: Any = None,
     overwrite: bool = False,
     **keywords: Unpack[BuildOptions],
 ) -> "Index":
@@ -52,21 +63,24 @@ def build(
 
     `source` is an array, a path, a list of paths or an iterable of blocks. The usual keywords are
     `metric`, `recall`, `guarantee`, `radius`, `c` and `memory`; docs/api.md lists them all.
+    `fields` names columns to store beside the points, or is a table with a row for each.
     """
     options.refuse_unknown(keywords, options.BUILD)
     settings, job = options.settings_from(keywords), options.job_from(keywords)
     folder, reading = options.as_path("path", path), options.reading_from(settings, keywords)
-    opened = open_source(source, reading, ids)
-    building.build(opened, folder, settings, repr(reading), job, overwrite)
+    opened = open_source(source, reading, ids, fields=fields)
+    building.build(opened, folder, settings, repr(opened.reading), job, overwrite)
     return Index(folder, memory=job.budget.memory, threads=job.cores)
 
 
 @spelled_out
-def plan(source: Any, *, ids: Any = None, **keywords: Unpack[BuildOptions]) -> dict[str, Any]:
+def plan(
+    source: Any, *, ids: Any = None, fields: Any = None, **keywords: Unpack[BuildOptions]
+) -> dict[str, Any]:
     """What `build` would make of these arguments, with disk, memory and time. Writes nothing."""
     options.refuse_unknown(keywords, options.BUILD)
     settings, job = options.settings_from(keywords), options.job_from(keywords)
-    opened = open_source(source, options.reading_from(settings, keywords), ids)
+    opened = open_source(source, options.reading_from(settings, keywords), ids, fields=fields)
     return estimate.estimate(opened, settings, job)
 
 
@@ -100,8 +114,11 @@ class Index:
         c: float = 1.0,
         recall: float | None = None,
         guarantee: bool | None = None,
-        only: ArrayLike | None = None,
-        exclude: ArrayLike | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
+        exclude_each: Iterable[ArrayLike] | None = None,
+        fields: Names = None,
         threads: int | None = None,
         timeout: float | None = None,
     ) -> Result:
@@ -110,8 +127,11 @@ class Index:
         view, batch, single = self._prepare(q)
         k, c = checks.whole("k", k, 1, MAX_K), factor(view.settings.metric, c)
         terms = NEAREST, k, math.inf, c, recall, guarantee, threads
-        planned = self._plan(view, queries.plan_search, terms, only, exclude, deadline)
         try:
+            if not (where is only is exclude is exclude_each is fields is None):
+                asked = where, only, exclude, exclude_each, fields
+                return self._ask(view, batch, single, queries.plan_search, terms, deadline, *asked)
+            planned = self._plan(view, queries.plan_search, terms, None, deadline)
             hits = engine.answer(view, batch, planned)
             if single:
                 return queries.one_result(view, planned, hits)
@@ -127,8 +147,11 @@ class Index:
         *,
         recall: float | None = None,
         guarantee: bool | None = None,
-        only: ArrayLike | None = None,
-        exclude: ArrayLike | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
+        exclude_each: Iterable[ArrayLike] | None = None,
+        fields: Names = None,
         threads: int | None = None,
         timeout: float | None = None,
     ) -> Result | list[Result]:
@@ -136,8 +159,8 @@ class Index:
         deadline = _deadline(timeout)
         view, batch, single = self._prepare(q)
         terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
-        planned = self._plan(view, engine.plan, terms, only, exclude, deadline)
-        return queries.each_result(view, planned, batch, single)
+        asked = where, only, exclude, exclude_each, fields
+        return self._ask(view, batch, single, engine.plan, terms, deadline, *asked)
 
     def near(
         self,
@@ -148,8 +171,11 @@ class Index:
         give_up: bool = True,
         recall: float | None = None,
         guarantee: bool | None = None,
-        only: ArrayLike | None = None,
-        exclude: ArrayLike | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
+        exclude_each: Iterable[ArrayLike] | None = None,
+        fields: Names = None,
         threads: int | None = None,
         timeout: float | None = None,
     ) -> Result | list[Result]:
@@ -161,8 +187,12 @@ class Index:
         view, batch, single = self._prepare(q)
         r, c = _radius(view, r), factor(view.settings.metric, c, view.settings.c)
         terms = ANY, 1, c * r, c, recall, guarantee, threads, r, bool(give_up), recall is None
-        planned = self._plan(view, queries.plan_near, terms, only, exclude, deadline)
-        return queries.each_result(view, planned, batch, single)
+        asked = where, only, exclude, exclude_each, fields
+        return self._ask(view, batch, single, queries.plan_near, terms, deadline, *asked)
+
+    def select(self, where: Where = None, only: Rows = None, exclude: Rows = None) -> Subset:
+        """Resolve a filter once, for `only=` or `exclude=`. It follows later commits."""
+        return Subset(self, self._narrowing, where, only, exclude)
 
     def pairs(
         self,
@@ -170,10 +200,13 @@ class Index:
         *,
         recall: float | None = None,
         guarantee: bool | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
         threads: int | None = None,
     ) -> Iterator[join.Pairs]:
         """Blocks of (a, b, distance): each pair of ids within r, once, the earlier row first."""
-        return join.pairs(self._join(r, recall, guarantee, threads))
+        return join.pairs(self._join(r, recall, guarantee, threads, where, only, exclude))
 
     def groups(
         self,
@@ -181,6 +214,9 @@ class Index:
         *,
         recall: float | None = None,
         guarantee: bool | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
         threads: int | None = None,
     ) -> Iterator[dedup.Groups]:
         """Blocks of (ids, group, keep, distance), in row order.
@@ -190,16 +226,30 @@ class Index:
         """
         require_duplicates(self._reader.manifest().settings["metric"])
         folder = self._scratch or self.path.parent
-        return dedup.Dedup(self._join(r, recall, guarantee, threads), folder).groups()
+        return dedup.Dedup(
+            self._join(r, recall, guarantee, threads, where, only, exclude), folder
+        ).groups()
 
     @overload
     def add(
-        self, source: Any, ids: Any = None, *, on_ids: None = None, **keywords: Unpack[AddOptions]
+        self,
+        source: Any,
+        ids: Any = None,
+        *,
+        fields: Any = None,
+        on_ids: None = None,
+        **keywords: Unpack[AddOptions],
     ) -> np.ndarray: ...
 
     @overload
     def add(
-        self, source: Any, ids: Any = None, *, on_ids: _OnIds, **keywords: Unpack[AddOptions]
+        self,
+        source: Any,
+        ids: Any = None,
+        *,
+        fields: Any = None,
+        on_ids: _OnIds,
+        **keywords: Unpack[AddOptions],
     ) -> int: ...
 
     @spelled_out
@@ -208,6 +258,7 @@ class Index:
         source: Any,
         ids: Any = None,
         *,
+        fields: Any = None,
         on_ids: _OnIds | None = None,
         **keywords: Unpack[AddOptions],
     ) -> np.ndarray | int:
@@ -215,7 +266,7 @@ class Index:
 
         With `on_ids`, pass it the ids in blocks after the commit, and return their number.
         """
-        return self._add(source, ids, None, on_ids, keywords)
+        return self._add(source, ids, fields, None, on_ids, keywords)
 
     @overload
     def upsert(
@@ -224,6 +275,7 @@ class Index:
         ids: Any = None,
         delete: ArrayLike = (),
         *,
+        fields: Any = None,
         on_ids: None = None,
         **keywords: Unpack[AddOptions],
     ) -> np.ndarray: ...
@@ -235,6 +287,7 @@ class Index:
         ids: Any = None,
         delete: ArrayLike = (),
         *,
+        fields: Any = None,
         on_ids: _OnIds,
         **keywords: Unpack[AddOptions],
     ) -> int: ...
@@ -246,15 +299,30 @@ class Index:
         ids: Any = None,
         delete: ArrayLike = (),
         *,
+        fields: Any = None,
         on_ids: _OnIds | None = None,
         **keywords: Unpack[AddOptions],
     ) -> np.ndarray | int:
         """Remove the ids in `delete`, and add rows in place of any with their ids: one commit."""
-        return self._add(source, ids, as_ids(delete), on_ids, keywords)
+        return self._add(source, ids, fields, as_ids(delete), on_ids, keywords)
 
-    def delete(self, ids: ArrayLike) -> int:
-        """Remove rows in one durable commit, and return how many existed."""
-        return changes.delete(self.path, as_ids(ids), self._job({}))
+    def update(self, ids: Rows, fields: Any, *, id_column: str = ID, lossy: bool = False) -> int:
+        """Set some fields of stored rows in one durable commit, and return how many rows.
+
+        `fields` has a row for each id. With None for `ids`, they are in its `id_column`.
+        """
+        job, given = self._job({}), open_fields(fields, Reading())
+        ids = ids.ids() if isinstance(ids, Subset) else ids
+        return updating.update(
+            self.path, id_column if ids is None else as_ids(ids), given, job, lossy
+        )
+
+    def delete(self, ids: Rows = None, *, where: Where = None) -> int:
+        """Remove rows in one durable commit, and return how many existed.
+
+        Given both `ids` and `where`, it removes the rows with those ids that pass.
+        """
+        return changes.delete(self.path, self._narrowing.doomed(ids, where), self._job({}))
 
     @spelled_out
     def compact(self, **keywords: Unpack[JobOptions]) -> None:
@@ -281,20 +349,21 @@ class Index:
         """
         view = self._reader.view()
         warming.touch(view)
+        warming.load_field_libraries(view)
         warming.rehearse(view.settings, build, self.mode == "r+", self._scratch)
 
     def get(self, ids: ArrayLike) -> np.ndarray | list[np.ndarray]:
         """The points with these ids, in order; one point for one id."""
-        view, wanted = self._reader.view(), as_ids(ids)
-        places, found = view.ids.find(wanted)
-        rows = np.full(len(wanted), -1)
-        rows[places] = found
-        if (rows < 0).any():
-            missing = wanted[rows < 0].tolist()
-            others = f" (nor {len(missing) - 1:,} more of those given)" if missing[1:] else ""
-            raise UnknownId(f"{self.path} has no row with the id {missing[0]!r}{others}")
-        points = _as_given(view, view.take(rows))
+        view = self._reader.view()
+        points = _as_given(view, view.take(view.ids.rows_of(as_ids(ids))))
         return points[0] if np.isscalar(ids) else points
+
+    def read(self, ids: ArrayLike | Subset, fields: Names = None) -> "pyarrow.Table":
+        """The `id` and the fields, by default all, of the rows with these ids, in order."""
+        view = self._reader.view()
+        names = chosen_names(ALL_FIELDS if fields is None else fields, view.fields.types)
+        rows = ids.rows_in(view) if isinstance(ids, Subset) else view.ids.rows_of(as_ids(ids))
+        return as_table({ID: view.ids.of(rows)}, view.fields.table(names, rows))
 
     def items(self) -> Iterator[tuple[np.ndarray, Any]]:
         """The live (ids, points) of one commit, in blocks, in row order."""
@@ -352,6 +421,10 @@ class Index:
     def _budget(self) -> Budget:
         return Budget(memory_cap(self._memory))
 
+    @lazy
+    def _narrowing(self) -> Narrowing:
+        return Narrowing(self._budget)
+
     @property
     def _scratch(self) -> Path | None:
         scratch = self._keywords.get("scratch")
@@ -366,38 +439,56 @@ class Index:
             self._query_reading = view.manifest, reading
         return view, *as_queries(q, reading, view.manifest.dim)
 
+    def _ask(
+        self,
+        view: View,
+        batch: Points,
+        single: bool,
+        planner: Callable[..., engine.Plan],
+        terms: tuple[Any, ...],
+        deadline: int,
+        *asked: Any,
+    ) -> Any:
+        where, only, exclude, each, fields = asked
+        names = [] if fields is None else chosen_names(fields, view.fields.types)
+        lists = None if each is None else as_id_lists(each, len(batch), single)
+        least = terms[1] if terms[0] == NEAREST else 0
+        passing = self._narrowing.passing(view, where, only, exclude, lists, deadline, least)
+        planned = self._plan(view, planner, terms, passing, deadline)
+        return queries.results(view, planned, batch, single, names, not passing or passing.is_whole)
+
     def _plan(
         self,
         view: View,
         planner: Callable[..., engine.Plan],
         terms: tuple[Any, ...],
-        only: Any = None,
-        exclude: Any = None,
+        passing: Passing | None = None,
         deadline: int = NEVER,
     ) -> engine.Plan:
-        """`terms` are those of a Request, and then the planner's own. Plain plans are kept."""
+        """`terms` are those of a Request, and then the planner's own. Untimed plans are kept."""
         wanted, k, limit, c, recall, guarantee, threads = terms[:7]
         recall = view.settings.recall if recall is None else checks.recall(recall)
         threads = self._threads if threads is None else checks.whole("threads", threads, 1, 4096)
         if guarantee is not None and not isinstance(guarantee, bool | np.bool_):
             raise WrongType(f"guarantee={guarantee!r} is not valid; give True or False")
-        is_plain = only is None and exclude is None and deadline == NEVER
-        if is_plain and (planned := view.plans.get(terms)):
+        plans = view.plans if passing is None else passing.plans
+        if deadline == NEVER and (planned := plans.get(terms)):
             return planned
-        chosen = queries.selection(view, *(i if i is None else as_ids(i) for i in (only, exclude)))
+        chosen = view.everything if passing is None else passing.selection
         guarantee = view.settings.guarantee if guarantee is None else bool(guarantee)
         request = Request(wanted, chosen, recall, guarantee, k, limit, c, NEVER, deadline, threads)
         planned = planner(view, request, *terms[7:])
-        if is_plain:
-            if len(view.plans) >= _MOST_PLANS:
-                view.plans.clear()
-            view.plans[terms] = planned
+        if deadline == NEVER:
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            plans[terms] = planned
         return planned
 
-    def _join(self, r: Any, recall: Any, guarantee: Any, threads: Any) -> join.Join:
+    def _join(self, r: Any, recall: Any, guarantee: Any, threads: Any, *filters: Any) -> join.Join:
         view = self._reader.view()
         terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
-        return join.Join(view, self._plan(view, engine.plan, terms).request, self._budget)
+        passing = self._narrowing.as_bitmap(view, *filters)
+        return join.Join(view, self._plan(view, engine.plan, terms, passing).request, self._budget)
 
     def _job(self, keywords: Any) -> Job:
         if self.mode != "r+":
@@ -406,7 +497,7 @@ class Index:
         return options.job_from({"progress": False, **self._keywords, **keywords})
 
     def _add(
-        self, source: Any, ids: Any, delete: Any, on_ids: _OnIds | None, keywords: Any
+        self, source: Any, ids: Any, fields: Any, delete: Any, on_ids: _OnIds | None, keywords: Any
     ) -> np.ndarray | int:
         options.refuse_unknown(keywords, options.ADD)
         if on_ids is not None and not callable(on_ids):
@@ -414,7 +505,10 @@ class Index:
         job, manifest = self._job(keywords), self._reader.manifest()
         settings = Settings(**manifest.settings)
         reading = options.reading_from(settings, keywords)
-        opened = open_source(source, replace(reading, coordinates=tuple(manifest.coordinates)), ids)
+        reading = replace(
+            reading, coordinates=tuple(manifest.coordinates), known_fields=tuple(manifest.fields)
+        )
+        opened = open_source(source, reading, ids, fields=fields)
         lossy = keywords.get("lossy", False)
         return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids)
 

@@ -18,6 +18,9 @@ def describe(manifest: Manifest) -> dict[str, Any]:
     if settings.radius is not None:
         optional.update(c=settings.c, plan=settings.plan)
 
+    fields = {name: own.type for name, own in manifest.fields.items()}
+    field_roles = [role for own in manifest.fields.values() for role in own.roles]
+
     def column_bytes(*roles: str) -> int:
         return sum(size_of(columns[role]) for role in roles if role in columns)
 
@@ -34,6 +37,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         **plan,
         "seed": settings.seed,
         "ids": "string" if "id_offsets" in columns else "int64",
+        **({"fields": fields} if fields else {}),
         "deleted_rows": manifest.deleted_rows,
         "skipped_rows": manifest.skipped_rows,
         "segments": len(manifest.tables),
@@ -42,6 +46,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "points_bytes": column_bytes("points", "offsets"),
         "tables_bytes": sum(map(size_of, manifest.tables)),
         "codes_bytes": column_bytes("codes"),
+        **({"fields_bytes": column_bytes(*field_roles)} if fields else {}),
         "compact_advice": _compact_advice(manifest),
         "sources": list(manifest.sources),
         "format_version": manifest.version,

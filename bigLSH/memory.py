@@ -56,6 +56,11 @@ class Budget:
         """For a table with an entry for each row. A larger one goes to disk, or in parts."""
         return self.memory // 4
 
+    @property
+    def filter_bytes(self) -> int:
+        """For the rows of the conditions that were used last."""
+        return self.memory // 16
+
     def threads(self, cores: int) -> int:
         return max(1, min(cores, 2 * self.buffers // _BYTES_A_THREAD))
 

@@ -1,10 +1,15 @@
-"""Progress on standard error: a bar on a terminal, and occasional plain lines in a log."""
+"""Progress on standard error: a bar on a terminal, and occasional plain lines in a log.
 
+What is said also goes to `logging`, whether it is shown or not.
+"""
+
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+LOG = logging.getLogger("bigLSH")
 _LOG_SECONDS = 10
 
 
@@ -15,6 +20,10 @@ class Progress:
         self.shown = self._live if shown is None else shown
 
     def say(self, message: str) -> None:
+        LOG.info("%s", message)
+        self._show(message)
+
+    def _show(self, message: str) -> None:
         if self.shown:
             print(message, file=sys.stderr, flush=True)
 
@@ -23,6 +32,15 @@ class Progress:
         self, name: str, total: int | None, unit: str = "rows", done: int = 0
     ) -> Iterator[Callable[[int], object]]:
         """Give a function to call with each amount of work done."""
+        started = time.monotonic()
+        with self._meter(name, total, unit, done) as advance:
+            yield advance
+        LOG.info("%s took %.2f s", name, time.monotonic() - started)
+
+    @contextmanager
+    def _meter(
+        self, name: str, total: int | None, unit: str, done: int
+    ) -> Iterator[Callable[[int], object]]:
         if not self.shown:
             yield lambda amount: None
             return
@@ -41,7 +59,7 @@ class Progress:
             reported = time.monotonic()
             elapsed = reported - started
             options = {"ncols": 0, "unit": unit, "unit_scale": True, "initial": done}
-            self.say(tqdm.format_meter(count, total, elapsed, prefix=name, **options))
+            self._show(tqdm.format_meter(count, total, elapsed, prefix=name, **options))
 
         def advance(amount: int) -> None:
             nonlocal count
@@ -59,10 +77,12 @@ class Notice:
     def __init__(self, message: str) -> None:
         self.message = message
         self.shown: bool | None = None
+        self._told = False
 
     def tell(self) -> None:
-        progress, self.shown = Progress(self.shown), False
-        progress.say(self.message)
+        if not self._told:
+            self._told = True
+            Progress(self.shown).say(self.message)
 
 
 COMPILING = Notice(

@@ -6,12 +6,15 @@ call is rehearsed on a small stand-in, and the index itself does only what its f
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bigLSH import families
+from bigLSH.errors import MissingExtra
+from bigLSH.fields.conditions import Condition
 from bigLSH.kernels.request import NEAREST, Request
 from bigLSH.metrics import METRICS, Metric
 from bigLSH.searching import engine
@@ -34,6 +37,14 @@ def touch(view: View) -> None:
         request = Request(NEAREST, view.everything, 0.5, guarantee, k=1, deadline=engine.now())
         for method in family.methods(request, view):
             engine.answer(view, view.metric.as_queries(row), engine.plan(view, request, [method]))
+
+
+def load_field_libraries(view: View) -> None:
+    """pyarrow, and DuckDB if it is installed."""
+    if view.fields.types:
+        with suppress(MissingExtra):
+            for where in (dict[str, Any](), "true"):
+                Condition.of(where).bind({}).passes({}, 1)
 
 
 def rehearse(

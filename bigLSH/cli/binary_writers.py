@@ -7,7 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigLSH.cli.records import Column, Lists, Records, holds_lists
+from bigLSH.cli.field_columns import FieldColumns
+from bigLSH.cli.records import Lists, Records, flattened, holds_lists
 from bigLSH.errors import InvalidInput, MissingExtra
 
 _STRINGS_A_PIECE = 512  # one long string widens all those beside it
@@ -33,7 +34,7 @@ class _SpooledArray:
             texts = flat[start : start + _STRINGS_A_PIECE]
             if any(text.endswith("\0") for text in texts):
                 raise InvalidInput(
-                    ".npz cannot hold an id that ends in NUL; use .jsonl or .parquet"
+                    ".npz cannot hold a string that ends in NUL; use .jsonl or .parquet"
                 )
             self._spool(texts.astype(str))
 
@@ -62,6 +63,11 @@ class Npz:
     def write(self, records: Records) -> None:
         offsets = None
         for name, column in records.items():
+            if isinstance(column, FieldColumns):
+                ids = records.get("ids")
+                for own, values in column.without_objects().items():
+                    self._append(own, values.reshape(getattr(ids, "shape", -1)))
+                continue
             if isinstance(column, Lists):
                 offsets = column.offsets
             self._append(name, column.values if isinstance(column, Lists) else column)
@@ -98,6 +104,7 @@ class Parquet:
         self._waiting_bytes = 0
 
     def write(self, records: Records) -> None:
+        records = flattened(records, FieldColumns.arrays)
         table = self._arrow.table({name: self._array(column) for name, column in records.items()})
         self._writer = self._writer or self._arrow.parquet.ParquetWriter(self._file, table.schema)
         self._waiting.append(table)
@@ -105,7 +112,13 @@ class Parquet:
         if self._waiting_bytes > _ROW_GROUP_BYTES:
             self._write_row_group()
 
-    def _array(self, column: Column) -> Any:
+    def _array(self, column: Any) -> Any:
+        if isinstance(column, self._arrow.Array):
+            return column
+        if isinstance(column, FieldColumns):
+            offsets, arrays = self._arrow.array(column.offsets, "int32"), column.arrays()
+            runs = [self._arrow.ListArray.from_arrays(offsets, own) for own in arrays.values()]
+            return self._arrow.StructArray.from_arrays(runs, list(arrays))
         if not holds_lists(column):
             values = np.asarray(column)
             return self._arrow.array(values, "string" if values.dtype == object else None)

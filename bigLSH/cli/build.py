@@ -20,6 +20,7 @@ def keywords(args: Namespace) -> dict[str, Any]:
 
 def build(args: Namespace) -> None:
     source, given, started = incoming.as_paths(args.source), keywords(args), time.monotonic()
+    given["fields"] = incoming.stored_fields(args)
     if args.shards and args.scheduler is None:
         raise InvalidInput("--shards splits an index among Dask workers; give --scheduler too")
     if args.dry_run:

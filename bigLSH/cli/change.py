@@ -13,7 +13,6 @@ import bigLSH
 from bigLSH.cli import console, flags, incoming, output
 from bigLSH.cli.query import in_pieces, values_a_batch
 from bigLSH.cli.records import Lists, Records
-from bigLSH.errors import InvalidInput
 
 _USUAL_SET = 1000
 
@@ -44,23 +43,33 @@ def _load(args: Namespace, index: Any, change: Callable[..., Any], verb: str) ->
                 write(records)
 
         reading = flags.given(args, flags.ADDED_READING)
-        added = change(source, ids, lossy=args.lossy, on_ids=on_ids, **reading)
+        added = change(
+            source,
+            ids,
+            fields=incoming.stored_fields(args),
+            lossy=args.lossy,
+            on_ids=on_ids,
+            **reading,
+        )
     skipped = index.info()["skipped_rows"] - before["skipped_rows"]
     if args.output != "-":
         console.emit_json({verb: added, "skipped": skipped, "rows": len(index)})
 
 
 def delete(args: Namespace) -> None:
-    _require_ids(args)
+    if "where" not in args:
+        incoming.require_ids(args, ", or give --where")
     with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
-        deleted = index.delete(incoming.all_ids(args, index.info(), args.ids, args.named))
+        has_ids = args.named or args.ids is not None
+        ids = incoming.all_ids(args, index.info(), args.ids, args.named) if has_ids else None
+        deleted = index.delete(ids, **flags.given(args, ["where"]))
         if not deleted and any(map(os.path.isfile, args.named)):
             console.say("biglsh: no row has such an id; give a file of ids as --ids FILE")
         console.emit_json({"deleted": deleted, "rows": len(index)})
 
 
 def get(args: Namespace) -> None:
-    _require_ids(args)
+    incoming.require_ids(args)
     with bigLSH.open(args.index, **flags.job(args)) as index:
         info = index.info()
         step = max(1, values_a_batch(args) // (info["dim"] or _USUAL_SET))
@@ -76,11 +85,6 @@ def _points(index: Any, ids: np.ndarray) -> Records:
     if isinstance(points, list):
         points = Lists.of(points) if points else Lists(np.zeros(0, np.int64), np.zeros(1, np.int64))
     return {"id": ids, "point": points}
-
-
-def _require_ids(args: Namespace) -> None:
-    if not args.named and args.ids is None:
-        raise InvalidInput("no id was given; name some, or give a file of them as --ids FILE")
 
 
 def calibrate(args: Namespace) -> None:

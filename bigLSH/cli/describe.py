@@ -12,6 +12,7 @@ _LABELS = {
     "points_bytes": "  of points",
     "tables_bytes": "  of tables",
     "codes_bytes": "  of codes",
+    "fields_bytes": "  of fields",
     "seconds": "time",
     "compact_advice": "compacting would pay",
 }
@@ -40,6 +41,8 @@ def _value(name: str, value: Any) -> str:
     if name == "seconds":
         unit, size = ("h", 3600) if value > 7200 else ("min", 60) if value > 120 else ("s", 1)
         return f"about {max(1, value / size):.0f} {unit}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} ({own})" for key, own in value.items())
     if isinstance(value, list):
         more = f" and {len(value) - _LISTED:,} more" if value[_LISTED:] else ""
         return ", ".join(map(str, value[:_LISTED])) + more

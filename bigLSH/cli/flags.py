@@ -93,9 +93,17 @@ RECALL = {
     "guarantee": Flag(None, "prove the recall for each query (default: the index's choice)", bool),
 }
 RADIUS = {"radius": Flag("R", "the distance, inclusive (default: the index's radius)", float)}
-TERMS = RECALL | {
-    "only": Flag("FILE", "answer only with the ids in this file"),
-    "exclude": Flag("FILE", "never answer with the ids in this file"),
+FILTERS = {
+    "where": Flag("SQL", "only rows whose fields pass, like \"year >= 2020 AND tenant = 'a'\""),
+    "only": Flag("FILE", "only rows with the ids in this file"),
+    "exclude": Flag("FILE", "no row with the ids in this file"),
+}
+STORED_FIELDS = {
+    "fields": Flag("NAMES", "columns to store, as a,b or *; or a table with a row for each point")
+}
+ASKED_FIELDS = {"fields": Flag("NAMES", "stored fields to print, as a,b or *")}
+TERMS = (RECALL | FILTERS | ASKED_FIELDS) | {
+    "exclude_each": Flag("FILE", "JSON Lines, with a list of ids to leave out for each query"),
     "timeout": Flag("SECONDS", "the most for each query, which then says gave_up", float),
 }
 NEAR_FILTER = {

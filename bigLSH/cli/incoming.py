@@ -1,5 +1,6 @@
 """Queries and ids from files, a batch at a time."""
 
+import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,11 @@ from bigLSH import checks
 from bigLSH.cli import flags
 from bigLSH.errors import InvalidInput
 from bigLSH.evaluation import draw
+from bigLSH.fields.names import chosen_names
 from bigLSH.inputs import Reading, as_ids, open_source
+from bigLSH.inputs.failures import explained
+from bigLSH.inputs.files import File
+from bigLSH.inputs.given_fields import field_names
 from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.ids import is_canonical_integer
 from bigLSH.inputs.locations import Location, location
@@ -20,6 +25,7 @@ from bigLSH.metrics import METRICS
 from bigLSH.sets import Points
 
 _BLOCK_BYTES = 1 << 20
+_BYTES_A_VALUE = 100  # of a stored text, which is copied several times on its way out
 
 
 def as_paths(names: Sequence[str]) -> list[Location]:
@@ -38,6 +44,58 @@ def files_of(args: Namespace) -> list[str]:
 
 def ids_file(args: Namespace) -> Location | None:
     return None if args.ids is None else as_paths([args.ids])[0]
+
+
+def require_ids(args: Namespace, or_else: str = "") -> None:
+    if not args.named and args.ids is None:
+        raise InvalidInput(
+            f"no id was given; name some, or give a file of them as --ids FILE{or_else}"
+        )
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def stored_fields(args: Namespace) -> Any:
+    """--fields as `build` and `add` take it."""
+    if "fields" not in args:
+        return None
+    return location(args.fields) if field_names(args.fields) is None else _names(args.fields)
+
+
+def asked_fields(args: Namespace, info: dict[str, Any], default: Sequence[str] = ()) -> list[str]:
+    names = _names(args.fields) if "fields" in args else default
+    return chosen_names(names, info.get("fields", {}))
+
+
+def values_a_row(info: dict[str, Any], names: list[str]) -> int:
+    """How many values of a batch a row's id and these of its fields count for."""
+    size = info.get("fields_bytes", 0) // max(1, info["rows"] + info["deleted_rows"])
+    return 1 + len(names) + (size // _BYTES_A_VALUE if names else 0)
+
+
+def filters(args: Namespace, info: dict[str, Any]) -> dict[str, Any]:
+    files = flags.given(args, ["only", "exclude"])
+    return flags.given(args, ["where"]) | {n: all_ids(args, info, f) for n, f in files.items()}
+
+
+def id_lists(args: Namespace, info: dict[str, Any]) -> Iterator[np.ndarray]:
+    """Those of --exclude-each. A line may also be an earlier answer, with its `ids`."""
+    name = args.exclude_each
+    with explained(name):
+        for number, line in enumerate(File.at(as_paths([name])[0]).lines(None), 1):
+            if not line.strip():
+                continue
+            try:
+                listed = json.loads(line)
+                listed = listed["ids"] if isinstance(listed, dict) else listed
+                ids = as_ids(listed if isinstance(listed, list) else None)
+            except (ValueError, TypeError, KeyError):
+                raise InvalidInput(
+                    f'{name}, line {number} is not a list of ids; write it like [3, 7] or ["a"]'
+                ) from None
+            yield _typed(ids, info, f"correct line {number} of {name}")
 
 
 class Queries:

@@ -15,7 +15,7 @@ from bigLSH.errors import AlreadyExists, Error, InvalidInput, StorageError
 from bigLSH.inputs.locations import is_url
 
 _SUFFIXES = (".jsonl", ".csv", ".npz", ".parquet")
-_INPUT_ARGUMENTS = ("index", "file", "ids", "only", "exclude", "delete")
+_INPUT_ARGUMENTS = ("index", "file", "ids", "only", "exclude", "delete", "exclude_each", "fields")
 
 
 def inputs_of(args: Namespace, files: Iterable[str] = ()) -> list[str]:

@@ -33,7 +33,7 @@ def make_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"biglsh {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (_building, _querying, _joining, _changing, _inspecting, _filtering):
+    for add in (_building, _querying, _joining, _changing, _fields, _inspecting, _filtering):
         add(commands)
     return parser
 
@@ -78,7 +78,7 @@ def _building(commands: Any) -> None:
     _scheduler(parser)
     parser.add_argument("--shards", metavar="N", type=flags.count, help="with --scheduler")
     declare(parser, "the index", flags.SETTINGS)
-    declare(parser, "reading the source", flags.READING)
+    declare(parser, "reading the source", flags.READING | flags.STORED_FIELDS)
     declare(parser, "resources", flags.JOB)
 
 
@@ -106,7 +106,7 @@ def _querying(commands: Any) -> None:
 def _joining(commands: Any) -> None:
     parser = _command(commands, "pairs", "query.pairs", "list each pair of rows within r, once")
     _output(parser)
-    declare(parser, "the question", flags.RADIUS | flags.RECALL)
+    declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
     declare(parser, "resources", flags.QUERY_JOB)
 
     summary = "group the near-duplicates in a source, and say which rows to keep"
@@ -134,17 +134,22 @@ def _changing(commands: Any) -> None:
         if name == "upsert":
             parser.add_argument("--delete", metavar="FILE", help="ids to remove in the same commit")
         _output(parser, "write the new rows' ids")
-        declare(parser, "reading the source", flags.ADDED_READING)
+        declare(parser, "reading the source", flags.ADDED_READING | flags.STORED_FIELDS)
         declare(parser, "resources", flags.JOB)
-    for name, summary, means in (
-        ("delete", "remove rows by id, in one commit", flags.JOB),
-        ("get", "print stored points by id", flags.QUERY_JOB),
+    where = {"where": flags.FILTERS["where"]}
+    for run, summary, own in (
+        ("change.delete", "remove rows by id or by condition, in one commit", where),
+        ("change.get", "print stored points by id", {}),
+        ("fields.read", "print stored fields by id, by default all", flags.ASKED_FIELDS),
     ):
-        parser = _command(commands, name, f"change.{name}", summary)
+        name = run.partition(".")[2]
+        parser = _command(commands, name, run, summary)
         parser.add_argument("named", metavar="ID", nargs="*", default=[], help="an id")
         parser.add_argument("--ids", metavar="FILE", help=f"more ids: {_ID_FILE}")
-        if name == "get":
+        if name != "delete":
             _output(parser)
+        declare(parser, "the rows", own)
+        means = flags.JOB if name == "delete" else flags.QUERY_JOB
         declare(parser, "resources", means | {"encoding": flags.READING["encoding"]})
     summary = "reclaim space, plan afresh and mend damaged tables"
     declare(_command(commands, "compact", "change.compact", summary), "resources", flags.JOB)
@@ -153,6 +158,22 @@ def _changing(commands: Any) -> None:
     parser = _command(commands, "calibrate", "change.calibrate", summary)
     parser.add_argument("queries", metavar="QUERIES", nargs="+", help=_SOURCE)
     declare(parser, "reading the queries", flags.QUERY_READING)
+    declare(parser, "resources", flags.JOB)
+
+
+def _fields(commands: Any) -> None:
+    parser = _command(commands, "select", "fields.select", "list the rows that pass a filter")
+    _output(parser)
+    declare(parser, "the rows", flags.FILTERS | flags.ASKED_FIELDS)
+    declare(parser, "resources", flags.QUERY_JOB)
+
+    summary = "set some fields of stored rows, in one commit"
+    parser = _command(commands, "update", "fields.update", summary)
+    text = "ids and their new fields: .parquet, .arrow, .csv, .tsv or .jsonl"
+    parser.add_argument("table", metavar="TABLE", help=text)
+    parser.add_argument("--id-column", metavar="NAME", default="id", help="default: id")
+    parser.add_argument("--ids", metavar="FILE", help=f"the ids, if TABLE has none: {_ID_FILE}")
+    parser.add_argument("--lossy", action="store_true", help="round to a field's float32")
     declare(parser, "resources", flags.JOB)
 
 

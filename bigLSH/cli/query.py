@@ -4,15 +4,19 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 import bigLSH
 from bigLSH.cli import cluster, console, flags, incoming, output
+from bigLSH.cli.field_columns import FieldColumns
 from bigLSH.cli.records import Lists, Records
+from bigLSH.errors import InvalidInput
 from bigLSH.resources import DEFAULT_MEMORY, parse_size
-from bigLSH.sets import Points
+from bigLSH.results import PROMISES, Answers
+from bigLSH.sets import starts_of
 
 _BYTES_A_VALUE = 4000  # of --memory, for each value in a batch; as text, a value takes hundreds
 _MOST_VALUES = 1 << 18
@@ -45,18 +49,20 @@ def _answer(args: Namespace, question: str, **terms: Any) -> None:
     with cluster.opened(args) as index:
         info = index.info()
         queries = incoming.Queries(args, info)
-        for name, file in flags.given(args, ["only", "exclude"]).items():
-            terms[name] = incoming.all_ids(args, info, file)
-        ask = partial(getattr(index, question), **terms)
+        names, chosen = incoming.asked_fields(args, info), incoming.filters(args, info)
+        if chosen and args.scheduler is None:
+            chosen = {"only": index.select(**chosen)}
+        ask = partial(getattr(index, question), fields=names or None, **terms, **chosen)
         k = min(terms["k"], info["rows"]) if question == "search" else None
+        lists = incoming.id_lists(args, info) if "exclude_each" in args else None
+        empty = _none(info, None if lists else k, names)
         with (
-            output.writing(
-                args.output, output.inputs_of(args, queries.files), _none(info, k)
-            ) as write,
+            output.writing(args.output, output.inputs_of(args, queries.files), empty) as write,
             console.counting(question, queries.rows, "queries", is_quiet(args)) as advance,
         ):
-            size = None if question == "within" else max(1, values_a_batch(args) // ((k or 1) + 4))
-            for answers in _batches(args, ask, queries, size):
+            room = values_a_batch(args) // incoming.values_a_row(info, names)
+            size = None if question == "within" else max(1, room // ((k or 1) + 4))
+            for answers in _batches(args, ask, queries, lists, room, size):
                 write(answers)
                 advance(len(answers["query"]))
         if not queries.count:
@@ -64,7 +70,12 @@ def _answer(args: Namespace, question: str, **terms: Any) -> None:
 
 
 def _batches(
-    args: Namespace, ask: Callable[[Points], Any], queries: incoming.Queries, fixed: int | None
+    args: Namespace,
+    ask: Callable[..., Any],
+    queries: incoming.Queries,
+    lists: Iterator[np.ndarray] | None,
+    room: int,
+    fixed: int | None,
 ) -> Iterator[Records]:
     """Without a `fixed` number of queries, each batch is sized by the answers before it."""
     size, warm = fixed or _FIRST_WITHIN, "timeout" not in args
@@ -73,28 +84,43 @@ def _batches(
         while start < len(numbers):
             # The library's timeout spans a call, and would be spent on loading the kernels.
             part = slice(start, start + (1 if "timeout" in args else size))
+            each = lists and list(islice(lists, len(numbers[part])))
+            if lists and len(each or ()) < len(numbers[part]):
+                raise _unmatched(args, "fewer")
             if not warm:
                 warm = ask(points[part]) is not None
-            answers = _records(numbers[part], ask(points[part]))
+            answers = _records(numbers[part], ask(points[part], exclude_each=each), bool(lists))
             yield answers
             start = part.stop
             if fixed is None:
-                each = len(Lists.of(answers["ids"]).values) // len(answers["ids"]) + 1
-                size = max(1, min(2 * size, _MOST_WITHIN, values_a_batch(args) // each))
+                hits = len(Lists.of(answers["ids"]).values) // len(answers["ids"]) + 1
+                size = max(1, min(2 * size, _MOST_WITHIN, room // hits))
+    if lists and next(lists, None) is not None:
+        raise _unmatched(args, "more")
 
 
-def _records(numbers: np.ndarray, found: Any) -> Records:
-    if isinstance(found, list):
-        ids = Lists.of([result.ids for result in found])
-        distances = Lists.of([result.distances for result in found])
-        promises = [result.promise for result in found]
-    else:
-        ids, distances, promises = found.ids, found.distances, found.promise
-    promise = np.array(promises, object)
-    return {"query": numbers, "ids": ids, "distances": distances, "promise": promise}
+def _unmatched(args: Namespace, how: str) -> InvalidInput:
+    return InvalidInput(
+        f"{args.exclude_each} has {how} lists than there are queries; give one for each"
+    )
 
 
-def _none(info: dict[str, Any], k: int | None) -> Records:
+def _records(numbers: np.ndarray, found: Any, is_ragged: bool) -> Records:
+    """A `search` is ragged if each query has its own exclusions."""
+    is_list = isinstance(found, list)
+    flat = Answers.of_each(found) if is_list else Answers.of_batch(found)
+    offsets = starts_of(flat.counts)
+    records: Records = {"query": numbers}
+    for name in ("ids", "distances"):
+        as_lists = is_list or is_ragged
+        records[name] = Lists(getattr(flat, name), offsets) if as_lists else getattr(found, name)
+    records["promise"] = np.array(PROMISES, object)[flat.strengths]
+    if flat.fields is not None:
+        records["fields"] = FieldColumns(flat.fields, offsets)
+    return records
+
+
+def _none(info: dict[str, Any], k: int | None, names: list[str]) -> Records:
     def lists(values: np.ndarray) -> Any:
         return Lists(values, np.zeros(1, np.int64)) if k is None else values.reshape(0, k)
 
@@ -103,6 +129,7 @@ def _none(info: dict[str, Any], k: int | None) -> Records:
         "ids": lists(incoming.no_ids(info)),
         "distances": lists(np.zeros(0)),
         "promise": np.zeros(0, object),
+        **({"fields": FieldColumns.empty(names, info["fields"])} if names else {}),
     }
 
 
@@ -112,9 +139,8 @@ def pairs(args: Namespace) -> None:
         ids = incoming.no_ids(index.info())
         empty: Records = {"a": ids, "b": ids, "distance": np.zeros(0)}
         with output.writing(args.output, output.inputs_of(args), empty) as write:
-            for block in index.pairs(
-                getattr(args, "radius", None), **flags.given(args, flags.RECALL)
-            ):
+            terms = flags.given(args, flags.RECALL) | incoming.filters(args, index.info())
+            for block in index.pairs(getattr(args, "radius", None), **terms):
                 for records in in_pieces(args, dict(zip(empty, block, strict=True))):
                     write(records)
 

@@ -1,11 +1,13 @@
 """A batch of output records, held by column."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
+from bigLSH.results import beside
 from bigLSH.sets import starts_of
 
 
@@ -35,7 +37,7 @@ class Lists:
 
 # A 1-D array has a value for each record, and a 2-D one a list. Strings are objects.
 Column = np.ndarray | Lists
-Records = dict[str, Column]
+Records = dict[str, Any]  # Columns, and perhaps FieldColumns under "fields"
 
 
 class Writer(Protocol):
@@ -49,6 +51,14 @@ class Writer(Protocol):
 
 def length(records: Records) -> int:
     return len(next(iter(records.values())))
+
+
+def flattened(records: Records, columns_of: Callable[[Any], dict[str, Any]]) -> Records:
+    """With a column for each field in place of "fields", if those are one row's each."""
+    fields = records.get("fields")
+    if fields is None or fields.offsets is not None:
+        return records
+    return beside({n: own for n, own in records.items() if own is not fields}, columns_of(fields))
 
 
 def holds_lists(column: Column) -> bool:

@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from bigLSH.cli import console
-from bigLSH.cli.records import Lists, Records
+from bigLSH.cli.field_columns import FieldColumns, as_text
+from bigLSH.cli.records import Lists, Records, flattened
+from bigLSH.results import beside
 from bigLSH.sets import places_of
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # also at full width
@@ -19,7 +22,9 @@ class JsonLines:
         self._emit = emit
 
     def write(self, records: Records) -> None:
-        rows = zip(*(column.tolist() for column in records.values()), strict=True)
+        records = flattened(records, FieldColumns.plain)
+        columns = (own if isinstance(own, list) else own.tolist() for own in records.values())
+        rows = zip(*columns, strict=True)
         self._emit("".join(json.dumps(dict(zip(records, row, strict=True))) + "\n" for row in rows))
 
     def finish(self) -> None:
@@ -38,15 +43,15 @@ class Csv:
     def write(self, records: Records) -> None:
         columns = self._neighbours(records) if "distances" in records else self._plain(records)
         if not self._started:
-            self._emit(",".join(columns) + "\n")
+            self._emit(",".join(map(self._text, columns)) + "\n")
             self._started = True
         self._emit("".join(",".join(row) + "\n" for row in zip(*columns.values(), strict=True)))
 
     def finish(self) -> None:
         if self._escaped:
             console.say(
-                f"biglsh: escaped {self._escaped:,} of the ids in the CSV with a leading ', so "
-                "that no spreadsheet runs them as formulas; the other formats keep ids exact"
+                f"biglsh: escaped {self._escaped:,} of the texts in the CSV with a leading ', so "
+                "that no spreadsheet runs them as formulas; the other formats keep them exact"
             )
 
     def close(self) -> None:
@@ -64,34 +69,43 @@ class Csv:
                 np.array(self._cells(np.asarray(answers[name])), object), lines
             ).tolist()
 
-        def spread(values: np.ndarray) -> list[str]:
+        def spread(values: np.ndarray | list[Any]) -> list[str]:
             cells = np.full(len(found), "", object)
             cells[found] = np.array(self._cells(values), object)
             return cells.tolist()
 
-        return {
+        fields = answers["fields"].plain() if "fields" in answers else {}
+        columns = {
             "query": repeated("query"),
             "rank": spread(places_of(np.ones_like(counts), counts)),
             "id": spread(ids.values),
             "distance": spread(distances.values),
             "promise": repeated("promise"),
         }
+        return beside(columns, {name: spread(values) for name, values in fields.items()})
 
     def _plain(self, records: Records) -> dict[str, list[str]]:
         columns = {}
-        for name, column in records.items():
+        for name, column in flattened(records, FieldColumns.plain).items():
             if isinstance(column, Lists):
                 columns[name] = [f'"{members}"' for members in column.tolist()]
-            elif column.ndim == 2:
+            elif getattr(column, "ndim", 1) == 2:
                 columns |= {f"x{at}": self._cells(values) for at, values in enumerate(column.T)}
             else:
                 columns[name] = self._cells(column)
         return columns
 
-    def _cells(self, values: np.ndarray) -> list[str]:
+    def _cells(self, values: np.ndarray | list[Any]) -> list[str]:
+        if isinstance(values, list):  # of a field
+            return [self._field(value) for value in values]
         if values.dtype == bool:
             return np.where(values, "true", "false").tolist()
         return list(map(self._text if values.dtype == object else repr, values.tolist()))
+
+    def _field(self, value: Any) -> str:
+        if isinstance(value, str | list):
+            return self._text(as_text(value)) or '""'
+        return as_text(value)
 
     def _text(self, text: str) -> str:
         if _FORMULA.match(text):

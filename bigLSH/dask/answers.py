@@ -3,6 +3,7 @@
 import numpy as np
 
 from bigLSH.dataset.ids import as_text
+from bigLSH.extras import arrow
 from bigLSH.results import Answers
 from bigLSH.sets import starts_of
 
@@ -10,35 +11,33 @@ from bigLSH.sets import starts_of
 
 
 def nearest(parts: list[Answers], k: int) -> Answers:
-    count = len(parts[0].counts)
-    shapes = [(count, part.width) for part in parts]
-    ids = np.hstack([own.reshape(shape) for own, shape in zip(_ids(parts), shapes, strict=True)])
-    distances = np.hstack([p.distances.reshape(s) for p, s in zip(parts, shapes, strict=True)])
+    starts = starts_of([len(part.ids) for part in parts])
+    places = [
+        p.in_rows(start + np.arange(len(p.ids)), -1)
+        for p, start in zip(parts, starts, strict=False)
+    ]
+    distances = np.hstack([part.in_rows(part.distances, np.inf) for part in parts])
     best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    ids, distances = (np.take_along_axis(values, best, 1).ravel() for values in (ids, distances))
-    merged = _with_weakest(parts, np.full(count, best.shape[1]), ids, distances)
+    best = np.take_along_axis(np.hstack(places), best, 1)
+    merged = _taken(parts, (best >= 0).sum(axis=1), best[best >= 0])
     merged.width = best.shape[1]
     return merged
 
 
 def everything(parts: list[Answers]) -> Answers:
-    order = _order(parts)
-    ids, distances = np.concatenate(_ids(parts)), np.concatenate([p.distances for p in parts])
-    counts = np.sum([part.counts for part in parts], axis=0)
-    return _with_weakest(parts, counts, ids[order], distances[order])
+    return _taken(parts, np.sum([part.counts for part in parts], axis=0), _order(parts))
 
 
 def any_hit(parts: list[Answers]) -> Answers:
     """For `near`: the closest hit answers, with its own shard's promise, whatever others did."""
-    merged = everything(parts)
-    hit = merged.counts > 0
-    firsts = starts_of(merged.counts)[:-1][hit]
+    counts = np.sum([part.counts for part in parts], axis=0)
+    hit = counts > 0
+    best = _order(parts)[starts_of(counts)[:-1][hit]]
+    merged = _taken(parts, hit.astype(np.int64), best)
     shard_of = np.repeat(np.arange(len(parts)), [len(part.ids) for part in parts])
-    winners = shard_of[_order(parts)[firsts]], np.flatnonzero(hit)
+    winners = shard_of[best], np.flatnonzero(hit)
     merged.strengths[hit] = np.array([part.strengths for part in parts])[winners]
     merged.recalls[hit] = np.array([part.recalls for part in parts])[winners]
-    merged.counts = hit.astype(np.int64)
-    merged.ids, merged.distances = merged.ids[firsts], merged.distances[firsts]
     return merged
 
 
@@ -53,10 +52,12 @@ def _ids(parts: list[Answers]) -> list[np.ndarray]:
     return [as_text(part.ids) if text else part.ids for part in parts]
 
 
-def _with_weakest(
-    parts: list[Answers], counts: np.ndarray, ids: np.ndarray, distances: np.ndarray
-) -> Answers:
+def _taken(parts: list[Answers], counts: np.ndarray, places: np.ndarray) -> Answers:
+    """The hits in these places of the parts, laid end to end, with the weakest promise."""
+    ids, distances = np.concatenate(_ids(parts)), np.concatenate([p.distances for p in parts])
+    tables = [part.fields for part in parts if part.fields is not None]
+    fields = arrow().concat_tables(tables).take(places) if tables else None
     strengths = np.min([part.strengths for part in parts], axis=0)
     recalls = np.min([part.recalls for part in parts], axis=0)
     stats = np.sum([part.stats for part in parts], axis=0)
-    return Answers(counts, ids, distances, strengths, recalls, stats)
+    return Answers(counts, ids[places], distances[places], strengths, recalls, stats, 0, fields)

@@ -14,12 +14,14 @@ from distributed import Client, Future, KilledWorker
 from bigLSH import options
 from bigLSH.dask import adaptive, files, shards
 from bigLSH.dask.cluster import Unreachable, call, call_all, named, spread, workers_of
+from bigLSH.dask.fields import common_fields
 from bigLSH.dask.layout import Holdings, Layout, arrange, builds_of, folders_of, survey
 from bigLSH.dask.order import Order, fill
 from bigLSH.dask.shards import Build, Shard
 from bigLSH.dask.splitting import split
 from bigLSH.dask.unique_ids import refuse_repeats
 from bigLSH.errors import AlreadyExists, Error, InvalidInput, Locked
+from bigLSH.inputs.given_fields import with_fields
 from bigLSH.progress import Progress
 
 _POLL_SECONDS = 0.05
@@ -33,6 +35,7 @@ def build(
     path: str,
     total: int,
     ids: Any,
+    fields: Any,
     overwrite: bool,
     keywords: dict[str, Any],
 ) -> None:
@@ -40,11 +43,15 @@ def build(
     reading, before = options.reading_from(settings, keywords), survey(client, path)
     _refuse_if_taken(path, before, overwrite)
     earlier, orders = builds_of(before), []
-    for number, (piece, own_ids) in enumerate(split(client, source, ids, reading, total)):
+    reading, table = with_fields(reading, fields)
+    pieces = split(client, source, ids, table, reading, total)
+    for number, (piece, own_ids, held) in enumerate(pieces):
         # The same run finds its own folders again, and never those of the index that it replaces.
         terms = repr((total, piece.files, piece.span, settings, reading, list(earlier)))
-        name = shards.folder_name(number, tokenize(terms, own_ids))
-        orders.append(Order(path, name, number, total, piece, own_ids, keywords))
+        name = shards.folder_name(number, tokenize(terms, own_ids, held and held.held))
+        orders.append(
+            Order(path, name, number, total, piece, own_ids, held or reading.fields, keywords)
+        )
     built, holdings = _fill_all(client, path, orders, progress)
 
     replaces = {old for found in earlier.values() for old in (found.identity, *found.replaces)}
@@ -186,6 +193,7 @@ def _refuse_unlike(built: list[Shard], orders: list[Order]) -> None:
     def origin(shard: Shard) -> str:
         return f"shard {shard.number} ({', '.join(orders[shard.number].piece.files[:3])})"
 
+    common_fields({origin(shard): shard.fields for shard in built})
     filled = [shard for shard in built if shard.rows]
     for shard in filled:
         if shard.dim != filled[0].dim:

@@ -3,8 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -15,9 +15,13 @@ from numpy.typing import ArrayLike
 from bigLSH import checks, options
 from bigLSH.dask import adaptive, answers, building, serving
 from bigLSH.dask.cluster import Unreachable, call, named, workers_of
+from bigLSH.dask.fields import common_fields, conformed
 from bigLSH.dask.layout import Layout, builds_of, folders_of, locate, survey
 from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.fields.conditions import Condition
+from bigLSH.fields.names import chosen_names
 from bigLSH.inputs import MAX_K, as_ids, as_queries, unpacked
+from bigLSH.inputs.ids import as_id_lists
 from bigLSH.options import BuildOptions, spelled_out
 from bigLSH.results import PROMISES, Answers, Result
 from bigLSH.sets import Points
@@ -29,8 +33,11 @@ _SUMMED = ("rows", "skipped_rows", "deleted_rows", "postings", "segments")
 class QueryOptions(TypedDict, total=False):
     recall: float | None
     guarantee: bool | None
+    where: Any
     only: ArrayLike | None
     exclude: ArrayLike | None
+    exclude_each: Iterable[ArrayLike] | None
+    fields: str | Iterable[str] | None
     threads: int | None
     timeout: float | None
 
@@ -43,6 +50,7 @@ def build(
     client: Client | None = None,
     shards: int | None = None,
     ids: Any = None,
+    fields: Any = None,
     overwrite: bool = False,
     **keywords: Unpack[BuildOptions],
 ) -> "ShardedIndex":
@@ -58,7 +66,7 @@ def build(
     if shards is None:
         shards = _interrupted_total(client, path) or len(workers)
     total = checks.whole("shards", shards, 1, MAX_SHARDS)
-    building.build(client, source, path, total, ids, overwrite, dict(keywords))
+    building.build(client, source, path, total, ids, fields, overwrite, dict(keywords))
     index = ShardedIndex(path, client, keywords.get("threads"))
     adaptive.keep(client, f"building {path}", ())  # the open index keeps those that it needs
     return index
@@ -79,6 +87,7 @@ class _Found:
     def __post_init__(self) -> None:
         self.reading = options.query_reading(self.infos[0])
         self.dim = max(self.infos, key=lambda info: info["rows"])["dim"]
+        self.fields = common_fields({own["path"]: own.get("fields", {}) for own in self.infos})
 
 
 class ShardedIndex:
@@ -130,6 +139,7 @@ class ShardedIndex:
         found = self._find()
         infos, whole = found.infos, dict(max(found.infos, key=lambda info: info["rows"]))
         del whole["worker"], whole["path"]
+        whole |= {"fields": found.fields, "fields_bytes": 0} if found.fields else {}
         for name in whole:
             if name in _SUMMED or name.endswith("_bytes"):
                 whole[name] = sum(info.get(name, 0) for info in infos)
@@ -185,31 +195,49 @@ class ShardedIndex:
         terms: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         timeout = checks.number("timeout", terms.get("timeout", math.inf), 0, math.inf)
         deadline, found = time.monotonic() + timeout, self._found
+
+        def checked(found: _Found) -> tuple[Points, bool, list[str]]:
+            names = chosen_names(terms.get("fields", ()), found.fields)
+            return *as_queries(q, found.reading, found.dim), names
+
         try:
-            batch, single = as_queries(q, found.reading, found.dim)
+            batch, single, names = checked(found)
         except InvalidInput:
             earlier, found = found, self._find()
-            if (earlier.reading, earlier.dim) == (found.reading, found.dim):
+            if earlier.layout.build == found.layout.build:
                 raise
-            batch, single = as_queries(q, found.reading, found.dim)
+            batch, single, names = checked(found)
         question = serving.Question(
             method,
             _for_the_wire(batch, found),
             keywords | {name: terms.get(name) for name in ("recall", "guarantee")},
             {name: as_ids(terms[name]) for name in ("only", "exclude") if name in terms},
             terms.get("threads", self._threads),
-            max(0.0, deadline - time.monotonic()),
+            timeout,
+            Condition.of(terms["where"]) if "where" in terms else None,
+            fields=names,
         )
+        if "exclude_each" in terms:
+            question.exclude_each = as_id_lists(terms["exclude_each"], len(batch), single)
         try:
-            return self._from_all(found.layout, serving.answer, question, deadline=deadline), single
+            return self._answers(found, question, deadline), single
         except Unreachable:
             if time.monotonic() > deadline:
                 raise
         moved = self._find()
         if moved.reading != found.reading:
             raise InvalidInput(f"{self.path} was rebuilt for another kind of point; ask again")
+        return self._answers(moved, question, deadline), single
+
+    def _answers(self, found: _Found, question: serving.Question, deadline: float) -> list[Answers]:
+        names = chosen_names(question.fields, found.fields)
         question.timeout = max(0.0, deadline - time.monotonic())
-        return self._from_all(moved.layout, serving.answer, question, deadline=deadline), single
+        if question.where:
+            question.where = replace(question.where, elsewhere=tuple(found.fields.items()))
+        parts = self._from_all(found.layout, serving.answer, question, deadline=deadline)
+        for part in parts if names else ():
+            part.fields = conformed(part.fields, len(part.ids), {n: found.fields[n] for n in names})
+        return parts
 
 
 def _for_the_wire(batch: Points, found: _Found) -> Points:

@@ -17,6 +17,7 @@ from bigLSH.dask.shards import Shard
 from bigLSH.dask.splitting import OwnIds
 from bigLSH.errors import Error
 from bigLSH.index import build
+from bigLSH.inputs.given_fields import with_fields
 from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.reading import NO_IDS
 from bigLSH.store import disk
@@ -33,6 +34,7 @@ class Order:
     total: int
     piece: Piece
     ids: OwnIds | None
+    fields: Any  # names of columns, or this shard's rows of a table
     keywords: dict[str, Any]
 
 
@@ -57,8 +59,9 @@ def _build(order: Order, folder: Path, threads: int) -> Shard:
     reading, given = options.reading_from(options.settings_from(keywords), keywords), None
     if order.ids is not None:
         given = replace(open_ids(order.ids[0], reading, None), id_type=order.ids[1])
+    reading, table = with_fields(reading, order.fields)
     parts = order.piece.parts(reading)
-    source = PieceSource(order.piece, parts, reading, given)
+    source = PieceSource(order.piece, parts, reading, given, table)
     info = build(source, folder, overwrite=True, **keywords).info()
     input_rows = info["rows"]
     if reading.skip_bad_rows:
@@ -73,4 +76,5 @@ def _build(order: Order, folder: Path, threads: int) -> Shard:
         info["rows"],
         info["dim"],
         info["ids"] if given or in_files else "rows",
+        info.get("fields", {}),
     )

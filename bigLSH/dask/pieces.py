@@ -14,6 +14,7 @@ from bigLSH.inputs import MAX_ROWS, Block, Reading, Source
 from bigLSH.inputs.arrays import Array, array_part, chunk_rows, sliced
 from bigLSH.inputs.failures import explained
 from bigLSH.inputs.formats import is_zarr, open_file
+from bigLSH.inputs.given_fields import GivenFields
 from bigLSH.inputs.given_ids import GivenIds
 from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.parts import Chunk, Part
@@ -88,11 +89,15 @@ class PieceSource(Source):
     """Numbers its rows from 0, but names a bad row by its place in the whole file or array."""
 
     def __init__(
-        self, piece: Piece, parts: list[Part], reading: Reading, ids: GivenIds | None
+        self,
+        piece: Piece,
+        parts: list[Part],
+        reading: Reading,
+        ids: GivenIds | None,
+        fields: GivenFields | None,
     ) -> None:
-        super().__init__(
-            parts, reading, ids, [str(location(file)) for file in piece.files], piece.stamp()
-        )
+        files = [str(location(file)) for file in piece.files]
+        super().__init__(parts, reading, ids, files, piece.stamp(), fields=fields)
         self._first_row = piece.span.start if piece.span else 0
 
     def _block(
@@ -159,6 +164,7 @@ def _cut(part: Part, span: range) -> Callable[[int, int], Iterator[Chunk]]:
                     {at - low: fault for at, fault in chunk.faults.items() if low <= at < high},
                     None if chunk.lines is None else chunk.lines[low:high],
                     unused_ids=chunk.unused_ids and chunk.unused_ids._replace(first=None),
+                    fields=chunk.fields and {n: own[low:high] for n, own in chunk.fields.items()},
                 )
 
     return chunks

@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from distributed import Worker
 from bigLSH.dask import shards
 from bigLSH.dask.layout import Placed
 from bigLSH.dataset.ids import integers_among
+from bigLSH.fields.conditions import Condition
 from bigLSH.results import Answers
 from bigLSH.sets import Points
 
@@ -25,6 +27,9 @@ class Question:
     filters: dict[str, np.ndarray]  # `only` and `exclude`, in global ids
     threads: int | None
     timeout: float
+    where: Condition | None = None
+    exclude_each: list[np.ndarray] | None = None
+    fields: Sequence[str] = ()
 
 
 def describe(worker: Worker, share: list[Placed], path: str) -> dict[int, dict[str, Any]]:
@@ -44,6 +49,11 @@ def answer(worker: Worker, share: list[Placed], path: str, asked: Question) -> d
             continue
         keywords = {name: _own_ids(ids, placed) for name, ids in asked.filters.items()}
         keywords |= asked.keywords
+        if asked.where and placed.shard.rows:
+            keywords["where"] = replace(asked.where, first_id=placed.id_offset)
+        if asked.exclude_each is not None:
+            keywords["exclude_each"] = [_own_ids(ids, placed) for ids in asked.exclude_each]
+        keywords["fields"] = [name for name in asked.fields if name in placed.shard.fields] or None
         if asked.timeout < math.inf:
             left = max(0.0, asked.timeout - (time.monotonic() - started))
             keywords["timeout"] = left / (len(share) - done)

@@ -38,6 +38,7 @@ class Shard:
     rows: int
     dim: int | None
     ids: str  # "rows", "int64" or "string"
+    fields: dict[str, str] = field(default_factory=dict)  # their types
 
 
 @dataclass

@@ -18,21 +18,25 @@ from bigLSH.dask.mapped import by_file
 from bigLSH.dask.pieces import ArrayPiece, FilePiece, Piece
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import MAX_ROWS, Reading
+from bigLSH.inputs.field_tables import FieldCursor
+from bigLSH.inputs.given_fields import GivenFields, HeldFields
 from bigLSH.inputs.given_ids import IdCursor, open_ids
 from bigLSH.inputs.reading import NO_IDS, flag
 
+_FIELD_BYTES = 4 << 20
 OwnIds = tuple[np.ndarray | range, str | None]  # a shard's ids, and how to read them if untyped
 
 
 def split(
-    client: Client, source: Any, ids: Any, reading: Reading, shards: int
-) -> list[tuple[Piece, OwnIds | None]]:
+    client: Client, source: Any, ids: Any, fields: GivenFields | None, reading: Reading, shards: int
+) -> list[tuple[Piece, OwnIds | None, HeldFields | None]]:
     if ids is not None and reading.id_column not in (None, NO_IDS):
         raise InvalidInput(f"give either ids or {flag('id_column')}, not both")
     pieces: list[tuple[Piece, int]] = []
     if names := _file_names(source):
         ids_file = Path(ids).absolute() if isinstance(ids, str | os.PathLike) else None
-        files = find_files(client, names, reading, ids_file, shards if ids is None else math.inf)
+        count_below = shards if ids is fields is None else math.inf
+        files = find_files(client, names, reading, ids_file, count_below)
         pieces += _whole_files(files, shards) if len(files) >= shards else _cut(files, shards)
     else:
         array = _dask_array(client, source, reading)
@@ -44,7 +48,8 @@ def split(
             "ask for more shards (--shards)"
         )
     own = [None] * shards if ids is None else _split_ids(ids, reading, lengths)
-    return [(piece, own_ids) for (piece, _), own_ids in zip(pieces, own, strict=True)]
+    held = [None] * shards if fields is None else _split_fields(fields, lengths)
+    return list(zip((piece for piece, _ in pieces), own, held, strict=True))
 
 
 def _file_names(source: Any) -> list[str]:
@@ -106,6 +111,18 @@ def _cut(files: list[SourceFile], shards: int) -> list[tuple[Piece, int]]:
         for file, length, count in zip(files, rows, counts, strict=True)
         for span in _spans(length, count)
     ]
+
+
+def _split_fields(given: GivenFields, lengths: list[int]) -> list[HeldFields]:
+    cursor = FieldCursor(given.tables(_FIELD_BYTES))
+    held = [
+        HeldFields(
+            f"{given.name} (from row {start})", stop - start, held=[*cursor.between(start, stop)]
+        )
+        for start, stop in pairwise(accumulate(lengths, initial=0))
+    ]
+    given.check_end(cursor, sum(lengths))
+    return held
 
 
 def _split_ids(ids: Any, reading: Reading, lengths: list[int]) -> list[OwnIds]:

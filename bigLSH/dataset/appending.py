@@ -11,11 +11,12 @@ from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import Manifest
 
 
-def id_bytes(block: Block) -> int:
-    """About what a block's ids take on disk."""
+def side_bytes(block: Block) -> int:
+    """About what a block's ids and fields take on disk."""
     if block.ids is None:
-        return 0
-    return ID_BYTES * len(block) + (sum(map(len, block.ids)) if block.ids.dtype == object else 0)
+        return block.field_bytes
+    texts = sum(map(len, block.ids)) if block.ids.dtype == object else 0
+    return ID_BYTES * len(block) + texts + block.field_bytes
 
 
 def append(draft: Draft, points: Points, ids: np.ndarray, expected_rows: int) -> None:

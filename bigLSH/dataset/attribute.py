@@ -47,6 +47,11 @@ class Attribute:
         self._check(np.array([rows.start]), len(rows))
         return self._all[rows.start : rows.stop]
 
+    def span(self, rows: range) -> tuple[np.ndarray, np.ndarray]:
+        """Of consecutive ragged rows: all the mapped values, and these rows' offsets in them."""
+        self._check(np.array([rows.start]), len(rows))
+        return self._all.values, self._all.offsets[rows.start : rows.stop + 1]
+
     def read_ahead(self, rows: range) -> None:
         if count := len(range(rows.start, min(rows.stop, len(self._all)))):
             read_ahead(self.rows, np.array([rows.start]), count, False)

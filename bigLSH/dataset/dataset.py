@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigLSH.dataset.attribute import Attribute
+from bigLSH.dataset.fields import Fields
 from bigLSH.dataset.ids import Ids
 from bigLSH.dataset.schema import DELETED, POINTS, QUERIES, Schema
 from bigLSH.kernels.bitmap import RowBitmap
@@ -22,7 +23,7 @@ class Dataset:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.manifest = snapshot, snapshot.manifest
         self.schema, self.live_rows = Schema.of(self.manifest), self.manifest.live_rows
-        self.deleted_rows = NO_ROWS
+        self.lineage, self.deleted_rows = snapshot.lineage(), NO_ROWS
         self.deleted = RowBitmap.empty(self.manifest.rows if self.manifest.deleted_rows else 0)
         if self.manifest.deleted_rows:
             self.deleted_rows, guarded = snapshot.column(DELETED)
@@ -39,6 +40,10 @@ class Dataset:
         absent = Sets(NO_ROWS, np.zeros(1, np.int64)) if is_ragged else np.zeros((0, 1))
         return Attribute(self.snapshot, POINTS, absent)
 
+    @lazy
+    def fields(self) -> Fields:
+        return Fields(self.snapshot)
+
     def given_queries(self, most: int) -> np.ndarray:
         """Spread evenly over all that `calibrate` was given."""
         count = self.manifest.columns[QUERIES].rows if QUERIES in self.manifest.columns else 0
@@ -48,12 +53,14 @@ class Dataset:
     def take(self, rows: np.ndarray) -> Any:
         return self.points.take(rows)
 
-    def live_blocks(self, size: int) -> Iterator[tuple[np.ndarray, Points]]:
+    def live_blocks(
+        self, size: int, hidden: RowBitmap | None = None
+    ) -> Iterator[tuple[np.ndarray, Points]]:
         """(rows, their points) in order, about `size` bytes at a time."""
         for run in self.points.runs(range(self.manifest.rows), size, 64):
             self.points.read_ahead(run)
             rows = np.arange(run.start, run.stop)
-            if len(rows := rows[self.deleted.lacks(rows)]):
+            if len(rows := rows[(hidden or self.deleted).lacks(rows)]):
                 yield rows, self.take(rows)
 
     def live_sample(self, count: int, rng: np.random.Generator, first: int = 0) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from bigLSH.codecs.packed import look_up
 from bigLSH.dataset.attribute import Attribute
 from bigLSH.dataset.schema import IDS
+from bigLSH.errors import UnknownId
 from bigLSH.inputs.ids import is_canonical_integer
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.btree import PROBE, Tables
@@ -97,6 +98,18 @@ class Ids:
                 found.append(np.array([start + owners, rows])[:, self.of(rows) == batch[owners]])
         owners, rows = np.concatenate(found, axis=1)
         return places[owners], rows
+
+    def rows_of(self, ids: np.ndarray) -> np.ndarray:
+        """The live row of each id, all of which must have one."""
+        places, found = self.find(ids)
+        rows = np.full(len(ids), -1)
+        rows[places] = found
+        if (rows < 0).any():
+            missing = ids[rows < 0].tolist()
+            others = f" (nor {len(missing) - 1:,} more of those given)" if missing[1:] else ""
+            folder = self._snapshot.folder
+            raise UnknownId(f"{folder} has no row with the id {missing[0]!r}{others}")
+        return rows
 
     def _filed_under(self, place: int, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         counts, room, total = np.zeros(len(probes), np.int64), 0, 2 * len(probes)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import InvalidInput
+from bigLSH.extras import arrow
 from bigLSH.inputs.parts import UnusedIds
 from bigLSH.sets import Points, Sets, concatenate
 
@@ -23,6 +24,8 @@ class Block:
     locate: Callable[[int], str]  # a place in the block -> "file.csv, row 17"
     typed: bool = True  # decimal text and Python's floats are not
     unused_ids: UnusedIds | None = None  # `first` is what input row 0 would have
+    fields: Any = None  # an Arrow table
+    fields_from: str | None = None  # if they came apart from the points
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -33,7 +36,17 @@ class Block:
             raise InvalidInput(self.unused_ids.question)
         return first_id + self.positions
 
+    def locate_fields(self, place: int) -> str:
+        if self.fields_from is None:
+            return self.locate(place)
+        return f"{self.fields_from}, row {self.positions[place]}"
+
+    @property
+    def field_bytes(self) -> int:
+        return 0 if self.fields is None else self.fields.nbytes
+
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
+        """With fields, only a slice."""
         places: Any = range(len(self))[rows] if isinstance(rows, slice) else rows
         locate = self.locate
         return replace(
@@ -42,6 +55,7 @@ class Block:
             ids=None if self.ids is None else self.ids[rows],
             positions=self.positions[rows],
             locate=lambda place: locate(int(places[place])),
+            fields=None if self.fields is None else self.fields[rows],
         )
 
 
@@ -51,7 +65,7 @@ def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
     held = 0
     for whole in blocks:
         for block in _cut(whole, max_bytes):
-            size = block.points.nbytes + block.positions.nbytes + _BLOCK_BYTES
+            size = block.points.nbytes + block.positions.nbytes + block.field_bytes + _BLOCK_BYTES
             if waiting and (held + size > max_bytes or not _alike(waiting[0], block)):
                 yield _drain(waiting)
                 held = 0
@@ -65,7 +79,10 @@ def resized(blocks: Iterable[Block], max_bytes: int) -> Iterator[Block]:
 
 
 def _alike(one: Block, other: Block) -> bool:
-    return (one.typed, one.unused_ids) == (other.typed, other.unused_ids)
+    first, second = (
+        (own.typed, own.unused_ids, getattr(own.fields, "schema", ())) for own in (one, other)
+    )
+    return first == second
 
 
 def _cut(block: Block, max_bytes: int) -> Iterator[Block]:
@@ -103,5 +120,7 @@ def _drain(blocks: list[Block]) -> Block:
         positions=np.concatenate([block.positions for block in blocks]),
         locate=locate,
     )
+    if joined.fields is not None:
+        joined.fields = arrow().concat_tables([block.fields for block in blocks])
     blocks.clear()
     return joined

@@ -25,6 +25,7 @@ class Choice:
     doubted: Column | None  # may hold ids; it is read only to see whether it numbers the rows
     spread: bool  # a number in each column, rather than a whole point in one
     reading: Reading
+    fields: Sequence[Column] = ()
 
     @property
     def label(self) -> Column | None:
@@ -44,13 +45,26 @@ class Choice:
         rows: int | None = None,
         dtype: Any = np.float64,
     ) -> Part:
-        used = {column.place for column in (*self.points, self.id) if column}
+        used = {column.place for column in (*self.points, self.id, *self.fields) if column}
         passed = [column.title for column in self.columns if column.place not in used]
-        taken = Taken(names_of(self.points), names_of([self.id]) if self.id else None, passed)
+        ids, fields = names_of([self.id]) if self.id else None, [c.name for c in self.fields]
+        taken = Taken(names_of(self.points), ids, passed, fields)
         names = [column.name for column in self.points] if self.spread else []
         dtype = None if self.reading.kind == "sets" else np.dtype(dtype)
         part = Part(name, chunks, rows, self.width, dtype, columns=names, taken=taken)
         return doubting(part, self.doubted.title if self.doubted else None)
+
+    def field_cells(self, cells_at: Callable[[int], Any]) -> dict[str, Any]:
+        """A chunk's fields, from the cells of the column in each place."""
+
+        def cells_of(column: Column) -> Any:
+            cells = cells_at(column.place)
+            if not column.path:
+                return cells
+            objects = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
+            return [dig(cell, column.path) for cell in objects]
+
+        return {column.name: cells_of(column) for column in self.fields}
 
     def point_maker(self, name: str) -> Callable[[Sequence[Any]], Any]:
         """A function from a row's cells in the places of `points` to its point."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
-from bigLSH.errors import Error, InvalidInput, MissingExtra, NotFound
+from bigLSH import extras
+from bigLSH.errors import Error, InvalidInput, NotFound
 
 
 def cause_of(error: BaseException) -> str:
@@ -31,10 +31,4 @@ def explained(name: str) -> Iterator[None]:
 
 
 def require(module: str, extra: str, name: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        package = module.split(".")[0]
-        raise MissingExtra(
-            f"reading {name} needs the {extra} extra; run: pip install {package}"
-        ) from error
+    return extras.require(module, extra, f"reading {name}")

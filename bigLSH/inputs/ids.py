@@ -1,7 +1,7 @@
 """Ids are int64 or strings, and are never rounded, trimmed or guessed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -41,6 +41,22 @@ def as_ids(ids: Any) -> np.ndarray:
     if faults:
         raise WrongType(f"ids, item {min(faults)}: {faults[min(faults)]}")
     return result
+
+
+def as_id_lists(lists: Any, queries: int, single: bool) -> list[np.ndarray]:
+    """`exclude_each`: the ids for each query. A single query may have just its own list."""
+    if isinstance(lists, str | bytes | Mapping | Set) or not isinstance(lists, Iterable):
+        raise WrongType(
+            f"exclude_each cannot be a {type(lists).__name__}; give a list of ids for each query"
+        )
+    lists = lists.to_pylist() if hasattr(lists, "to_pylist") else list(lists)
+    if single and all(map(np.isscalar, lists)):
+        lists = [lists]
+    if len(lists) != queries:
+        raise InvalidInput(
+            f"exclude_each has {len(lists):,} lists for {queries:,} queries; give one for each"
+        )
+    return [as_ids(() if ids is None else ids) for ids in lists]
 
 
 def is_canonical_integer(text: str) -> bool:

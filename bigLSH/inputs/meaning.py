@@ -23,6 +23,7 @@ from bigLSH.inputs.columns import (
     plain,
     select,
 )
+from bigLSH.inputs.field_choice import named_fields, other_fields
 from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.parts import shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
@@ -39,7 +40,8 @@ _LONG_RUN = 8  # rows, which seldom rise, or all differ, by chance
 
 
 def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Choice:
-    table = _Table(columns, reading, name)
+    fields = named_fields(columns, reading, name)
+    table = _Table(columns, reading, name, _set_aside(fields, reading))
     id_column = table.named_id()
     if reading.column is not None:
         points = select(columns, reading.column, name)
@@ -56,7 +58,14 @@ def choose_columns(columns: Sequence[Column], reading: Reading, name: str) -> Ch
     elif id_column is None:
         id_column, doubted = table.infer_id(points, spread)
     order = order_by_name([column.name for column in points], reading.coordinates)
-    return Choice(columns, [points[place] for place in order], id_column, doubted, spread, reading)
+    fields += other_fields(columns, [*points, id_column, *fields], reading)
+    points = [points[place] for place in order]
+    return Choice(columns, points, id_column, doubted, spread, reading, fields)
+
+
+def _set_aside(fields: list[Column], reading: Reading) -> set[int]:
+    """The places of the columns that, being fields, are neither coordinates nor ids."""
+    return {c.place for c in fields if not c.path and c.name not in reading.coordinates}
 
 
 def table_within(lists: Sequence[Column], reading: Reading) -> Column | None:
@@ -83,6 +92,7 @@ class _Table:
     columns: Sequence[Column]
     reading: Reading
     name: str
+    aside: set[int]
 
     def named_id(self) -> Column | None:
         if self.reading.id_column not in (None, NO_IDS):
@@ -126,6 +136,8 @@ class _Table:
     def infer_points(self, id_column: Column | None) -> list[Column]:
         taken = None if id_column is None or id_column.path[1:] else id_column.place
         outer = [c for c in self.columns if c.place != taken and not c.is_index]
+        if self.reading.kind != "sets":  # a text or a list of tokens may be both
+            outer = [column for column in outer if column.place not in self.aside]
         every = [c for column in outer for c in (column, *column.leaves()) if c != id_column]
         if self.reading.shingle is not None:
             return [self._text(every)]
@@ -219,7 +231,7 @@ class _Table:
     def _check_all_coordinates(self, numeric: list[Column], id_column: Column | None) -> None:
         """An id or a label taken for a coordinate, or a coordinate left out, would go unnoticed."""
         for column in self.columns[numeric[0].place : numeric[-1].place + 1]:
-            if column is id_column or column.is_index:
+            if column is id_column or column.is_index or column.place in self.aside:
                 continue
             if column.kind not in NUMERIC:
                 doubt = "is not numeric, but lies between columns that are"
@@ -260,6 +272,7 @@ class _Table:
     def infer_id(self, points: list[Column], spread: bool) -> tuple[Column | None, Column | None]:
         """The column of ids; or else one to ask about, unless it just numbers the rows."""
         taken = {column.place for column in points}
+        taken |= {c.place for c in self.columns if c.place in self.aside and not c.is_index}
         rest = [c for c in self.columns if c.place not in taken and c.kind in ("integer", "text")]
         index = [column for column in self.columns if column.is_index and column.place not in taken]
         if len(index) == 1 and index[0] in rest:
@@ -289,6 +302,7 @@ class _Table:
             or (c.is_named_as_ids and c not in points)
         ]
         likely = [c for c in likely if c.distinct_share() > 0.5 or (c.is_index and len(index) > 1)]
+        likely = [column for column in likely if column.place not in self.aside]
         # One that counts from 0 is no loss, and must not hide another.
         likely.sort(key=lambda column: column.integers() == list(range(len(column.sample))))
         return None, next(iter(likely), None)

@@ -238,6 +238,7 @@ class _Blocks:
                     break
                 unused = None if ids is not None else chunk.unused_ids
                 first, values = base + chunk.first, _owned(chunk.values)
+                chunk.fields = chunk.fields and {n: _own_cells(c) for n, c in chunk.fields.items()}
                 yield replace(chunk, first=first, values=values, ids=labels, unused_ids=unused)
             if ids is not None and count != len(ids):
                 raise InvalidInput(f"{name} has {count} rows and {len(ids)} ids; match them")
@@ -287,6 +288,15 @@ def _copy(point: Any) -> Any:
     if hasattr(point, "__array__"):
         return np.asarray(point).copy()[()]
     return copy(point)
+
+
+def _own_cells(cells: Any) -> Any:
+    """Arrow would share the memory of an array of numbers."""
+    return (
+        cells.take(np.arange(len(cells)))
+        if getattr(cells, "ndim", 1) == 1 and hasattr(cells, "take")
+        else cells
+    )
 
 
 def _owned(values: np.ndarray | Sets | list) -> np.ndarray | Sets | list:

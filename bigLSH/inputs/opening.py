@@ -8,8 +8,9 @@ from typing import Any
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs.bits import is_hex
 from bigLSH.inputs.formats import file_at, format_of, read_header
+from bigLSH.inputs.given_fields import with_fields
 from bigLSH.inputs.given_ids import open_ids
-from bigLSH.inputs.locations import Location, is_url
+from bigLSH.inputs.locations import Location, absolute, is_url
 from bigLSH.inputs.members import HoldsText
 from bigLSH.inputs.objects import object_part
 from bigLSH.inputs.parts import Part
@@ -19,7 +20,11 @@ from bigLSH.inputs.source import Source, count_rows
 
 
 def open_source(
-    source: Any, reading: Reading, ids: Any = None, copy_pipes_to: Path | None = None
+    source: Any,
+    reading: Reading,
+    ids: Any = None,
+    copy_pipes_to: Path | None = None,
+    fields: Any = None,
 ) -> Source:
     """Read headers, and check all that can be checked before any row is loaded.
 
@@ -31,22 +36,23 @@ def open_source(
         if reading.id_column not in (None, NO_IDS):
             raise InvalidInput(f"give either ids or {flag('id_column')}, not both")
         reading = replace(reading, id_column=NO_IDS)
+    reading, table = with_fields(reading, fields)
     names = named_paths(source, reading)
     if not names:
         part = object_part(source, reading, "queries" if reading.role == "queries" else "input")
-        return Source([part], reading, None if ids is None else open_ids(ids, reading, part.rows))
+        given = None if ids is None else open_ids(ids, reading, part.rows)
+        return Source([part], reading, given, fields=table)
     passed_over: list[str] = []
     ids_file = ids if isinstance(ids, str | os.PathLike) else None
     paths = expand(names, reading.format, ids_file, passed_over)
+    if table and table.path and paths[1:]:  # it may lie among the shards
+        paths = [path for path in paths if absolute(str(path)) != absolute(str(table.path))]
     parts, reading = _file_parts(paths, reading, copy_pipes_to)
     given = None if ids is None else open_ids(ids, reading, count_rows(parts))
     read = [*paths, *(Path(name) for part in parts for name in part.linked)]
-    stamp = None
-    if given is None:
-        stamp = fingerprint(read)
-    elif given.path:
-        stamp = fingerprint([*read, given.path])
-    return Source(parts, reading, given, list(map(str, paths)), stamp, passed_over)
+    beside = [own.path for own in (given, table) if own]
+    stamp = fingerprint([*read, *filter(None, beside)]) if all(beside) else None
+    return Source(parts, reading, given, list(map(str, paths)), stamp, passed_over, table)
 
 
 def _file_parts(

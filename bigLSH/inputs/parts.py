@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigLSH.fields.cells import columns_of
 from bigLSH.sets import Sets
 
 Faults = dict[int, str]  # why each unusable row is unusable, by its place in the chunk
@@ -29,6 +30,7 @@ class Taken(NamedTuple):
     points: str
     ids: str | None
     passed_over: list[str]
+    fields: Sequence[str] = ()
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Chunk:
     lines: np.ndarray | range | None = None
     typed: bool | None = None  # whether the numbers have a declared type; None: if they are arrays
     unused_ids: UnusedIds | None = None
+    fields: dict[str, Any] | None = None  # columns by name, from a reader of tables
 
 
 @dataclass
@@ -71,6 +74,7 @@ class Record(NamedTuple):
     value: Any
     id: Any = None
     fault: str | None = None
+    fields: dict[str, Any] | None = None
 
 
 def empty_part(name: str) -> Part:
@@ -107,12 +111,17 @@ def batched(
 
 def record_chunks(records: Iterable[Record], max_bytes: int, has_ids: bool) -> Iterator[Chunk]:
     first = 0
-    for batch in batched(records, max_bytes, lambda row: weight(row.value) + weight(row.id)):
-        lines, values, ids, faults = zip(*batch, strict=True)
+    for batch in batched(records, max_bytes, _record_weight):
+        lines, values, ids, faults, kept = zip(*batch, strict=True)
         found = {place: fault for place, fault in enumerate(faults) if fault}
         labels, numbers = list(ids) if has_ids else None, np.array(lines) if lines[0] else None
-        yield Chunk(first, list(values), labels, found, numbers, typed=False)
+        fields = columns_of(kept) if any(own is not None for own in kept) else None
+        yield Chunk(first, list(values), labels, found, numbers, typed=False, fields=fields)
         first += len(batch)
+
+
+def _record_weight(row: Record) -> int:
+    return weight(row.value) + weight(row.id) + (weight(row.fields) if row.fields else 0)
 
 
 def shown(value: Any) -> str:

@@ -10,6 +10,7 @@ from bigLSH.inputs.limits import MAX_SHINGLE
 STORED_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
 NO_IDS = "none"
 _NOT_KEYWORDS = {"kind", "role", "coordinates", "index_bits", "text_shingle"}
+_NOT_KEYWORDS |= {"fields", "known_fields"}
 _CHOICES = {
     "header": ("yes", "no"),
     "decimal": (".", ","),
@@ -40,6 +41,8 @@ class Reading:
     coordinates: tuple[str, ...] = ()  # columns with just these names are read in this order
     index_bits: int | None = None  # of a packed index, whose queries may come in any form
     text_shingle: int | None = None  # if the source turns out to hold texts, they are read so
+    fields: tuple[str, ...] = ()  # the columns to keep
+    known_fields: tuple[str, ...] = ()  # those of the index, kept if the source has them
 
     @classmethod
     def keywords(cls) -> frozenset[str]:

@@ -30,6 +30,8 @@ def log(
         own = " or ".join(dict.fromkeys(taken.ids for taken in takens if taken.ids))
         ids = given_ids or (own if reading.id_column != NO_IDS else None)
         facts.append(f"ids from {ids}" if ids else "automatic ids")
+    if fields := list(dict.fromkeys(name for taken in takens for name in taken.fields)):
+        facts.append(f"fields {listed(fields)}")
     columns = list(dict.fromkeys(name for taken in takens for name in taken.passed_over))
     if passed := [names for names in (listed(columns), _names(passed_files)) if names]:
         facts.append(f"passed over {' and '.join(passed)}")

@@ -6,16 +6,19 @@ from contextlib import suppress
 import numpy as np
 
 from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.fields.names import ALL_FIELDS
 from bigLSH.inputs import numbers, report
 from bigLSH.inputs.bits import Packer
 from bigLSH.inputs.blocks import Block, resized
 from bigLSH.inputs.columns import order_by_name
+from bigLSH.inputs.field_tables import FieldCursor, tables_of
+from bigLSH.inputs.given_fields import GivenFields
 from bigLSH.inputs.given_ids import GivenIds, IdCursor
 from bigLSH.inputs.ids import canonical_integers, checked_ids, is_canonical_integer, mixed_ids
 from bigLSH.inputs.limits import check_size
 from bigLSH.inputs.members import as_sets
 from bigLSH.inputs.parts import Chunk, Faults, Part, shown
-from bigLSH.inputs.reading import NO_IDS, Reading
+from bigLSH.inputs.reading import NO_IDS, Reading, flag
 from bigLSH.sets import Points, Sets
 
 
@@ -30,6 +33,7 @@ class Source:
         files: Sequence[str] = (),
         fingerprint: str | None = None,
         passed_over: Sequence[str] = (),
+        fields: GivenFields | None = None,
     ) -> None:
         self.files, self.fingerprint = list(files), fingerprint
         self.skipped = self.consumed = 0
@@ -46,6 +50,9 @@ class Source:
         check_size(parts[0].name if len(parts) == 1 else "the input", self.rows, None)
         if ids and self.rows not in (None, ids.count):
             raise ids.mismatch(str(self.rows))
+        self._fields = fields
+        if fields and None not in (fields.count, self.rows) and fields.count != self.rows:
+            raise fields.mismatch(str(fields.count), f"{self.rows} points")
         if reading.kind != "sets":
             self._agree(self._parts or parts[:1])
 
@@ -53,6 +60,12 @@ class Source:
     def coordinates(self) -> list[str]:
         """The names of the columns, if each holds one coordinate. An iterator's come as it runs."""
         return next((part.columns for part in self._parts if len(part.columns) > 1), [])
+
+    @property
+    def field_names(self) -> list[str]:
+        """Of those that were asked for by name."""
+        names = self._fields.names if self._fields else self._reading.fields
+        return [name for name in names if name != ALL_FIELDS]
 
     @property
     def reading(self) -> Reading:
@@ -72,7 +85,10 @@ class Source:
         """
         self.consumed, self.skipped, kept = start, 0, 0
         total = [0]
-        for block in resized(self._checked(max(1, max_bytes), start, total), max_bytes):
+        checked = self._checked(max(1, max_bytes), start, total)
+        if self._fields:
+            checked = self._fields.attached(checked, max_bytes, lambda: total[0])
+        for block in resized(checked, max_bytes):
             self.report()
             kept += len(block)
             self.consumed = int(block.positions[-1]) + 1
@@ -140,7 +156,19 @@ class Source:
                 elif self._reading.id_column == NO_IDS:
                     chunk.ids = None
                 block = self._block(part.name, chunk, first, id_type, max(0, start - first))
-                if block is not None:
+                if block is None:
+                    continue
+                if chunk.fields:
+                    tables = tables_of(
+                        chunk.fields, len(chunk.values), max_bytes, _locator(part.name, chunk)
+                    )
+                    yield from FieldCursor(tables, first).attach(block)
+                elif chunk.fields is None and self._reading.fields:
+                    raise InvalidInput(
+                        f"{part.name} has no named columns to keep; give {flag('fields')} a table "
+                        "or a file with a row for each point"
+                    )
+                else:
                     yield block
         if self._given and self._given.count != total[0]:
             raise self._given.mismatch(total[0])

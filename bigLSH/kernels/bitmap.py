@@ -22,6 +22,12 @@ class RowBitmap(Struct):
             return np.ones(len(rows), bool)
         return self.bits[rows >> 3] >> (rows & 7) & 1 == 0
 
+    def others(self) -> np.ndarray:
+        """The rows within its bytes that it lacks. Fast where it lacks few."""
+        places = np.flatnonzero(self.bits != 255)
+        bits = np.flatnonzero(np.unpackbits(~self.bits[places], bitorder="little").view(bool))
+        return places[bits >> 3] << 3 | bits & 7
+
     def add(self, rows: np.ndarray) -> None:
         """Distinct rows that it lacks: adding their bits sets them, and is NumPy's fast way."""
         for start in range(0, len(rows), _BATCH):

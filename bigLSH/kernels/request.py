@@ -14,26 +14,46 @@ NEVER = 2**63 - 1
 NO_ROWS = np.zeros(0, np.int64)
 
 
+@step
+def _holds(ascending: np.ndarray, low: int, end: int, row: int) -> bool:
+    high = end
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ascending[middle] < row else (low, middle)
+    return low < end and ascending[low] == row
+
+
 class Selection(Struct):
     hidden: RowBitmap
     listed: np.ndarray = NO_ROWS  # sorted
     only_listed: bool = False  # otherwise the listed rows are excluded
     first_rows: np.ndarray = NO_ROWS  # empty, or the least row that each query accepts
+    unhidden: int = NEVER  # how many rows are not hidden, where a filter has counted them
+    barred: np.ndarray = NO_ROWS  # sorted runs of rows, each excluded for one query
+    barred_runs: np.ndarray = np.zeros((0, 2), np.int64)  # empty, or each query's start and end
 
     def admits(self, query: int, row: int) -> bool:
         if len(self.first_rows) and row < self.first_rows[query]:
             return False
         if self.hidden.has(row):
             return False
-        return (len(self.listed) > 0 and self._lists(row)) == self.only_listed
+        runs, listed = self.barred_runs, self.listed
+        if len(runs) and _holds(self.barred, runs[query, 0], runs[query, 1], row):
+            return False
+        return (len(listed) > 0 and _holds(listed, 0, len(listed), row)) == self.only_listed
 
-    @step
-    def _lists(self, row: int) -> bool:
-        listed, low, high = self.listed, 0, len(self.listed)
-        while low < high:
-            middle = (low + high) >> 1
-            low, high = (middle + 1, high) if listed[middle] < row else (low, middle)
-        return low < len(listed) and listed[low] == row
+    def measured(self, rows: int) -> int:
+        """How many of an index's rows a scan measures, at most."""
+        return len(self.listed) if self.only_listed else min(rows, self.unhidden)
+
+    def available(self, live_rows: int) -> int:
+        """How many rows it admits, before each query's own exclusions."""
+        return self.measured(live_rows) - (0 if self.only_listed else len(self.listed))
+
+    def for_queries(self, chosen: np.ndarray) -> "Selection":
+        """For a batch of just these queries."""
+        each = {name: getattr(self, name) for name in ("first_rows", "barred_runs")}
+        return self.replace(**{name: own[chosen] for name, own in each.items() if len(own)})
 
 
 class Request(Struct):

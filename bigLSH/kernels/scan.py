@@ -4,6 +4,7 @@ import numpy as np
 
 from bigLSH.kernels.ranking import Hits, Ranker
 from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd.machine import prefetch
 
 TILE_ROWS = 1024
 _TILE_BYTES = 32 << 10  # a tile stays in the first cache while every query passes over it
@@ -46,12 +47,18 @@ def scan(
         count = size = 0
         while start < stop and count < len(tile) and size < _TILE_BYTES:
             tile[count] = selection.listed[start] if selection.only_listed else start
-            size += points.length(tile[count])
-            count += 1
+            if not selection.hidden.has(tile[count]):
+                size += points.length(tile[count])
+                count += 1
             start += 1
+        if count == 0:
+            continue
         if selection.only_listed:
             points.announce(tile[:count], 1)
-        run = 1 if selection.only_listed else count
+        run = count if tile[count - 1] - tile[0] < count else 1
+        for i in range(count if run == 1 else 0):
+            for at in range(0, points.length(tile[i]), 64):
+                prefetch(points.address(tile[i]) + at)
         for i in range(0, count, run):
             if not points.are_intact(tile[i], tile[i] + run):
                 return False

@@ -31,11 +31,12 @@ class Dedup:
     def __init__(self, join: Join, scratch: Path) -> None:
         view = join.view
         self._join, self._rows = join, view.manifest.rows
-        self._gone = RowBitmap.empty(self._rows)  # deleted or dropped
-        self._gone.add(view.deleted_rows)
-        self._undecided, self._batch = view.live_rows, LEAST_BATCH
+        selection = join.plan.request.selection
+        self._gone = RowBitmap.empty(self._rows)  # hidden or dropped
+        self._gone.bits[: len(selection.hidden.bits)] = selection.hidden.bits
+        self._undecided, self._batch = min(view.live_rows, selection.unhidden), LEAST_BATCH
         self._dropped_by = _by_row(self._rows, join.budget.by_row_bytes, scratch)
-        self._plan = self._among(Selection(self._gone))
+        self._plan = self._among(Selection(self._gone, unhidden=selection.unhidden))
 
     def _among(self, selection: Selection) -> Plan:
         request, methods = self._join.plan

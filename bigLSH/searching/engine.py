@@ -40,15 +40,30 @@ def _scanned_rows(view: View, request: Request) -> int:
 
 def plan(view: View, request: Request, methods: list[Method] | None = None) -> Plan:
     """By default the family's methods. Each gives way once it has cost as much as the next will."""
-    family = view.family
+    family, rows = view.family, view.manifest.rows
+    passing = request.selection.measured(rows)
+    next_cost = costs.SCAN_SETUP + min(rows, costs.SCATTERED_OVER_SCANNED * passing) * view.row_cost
     if methods is None:
         has_tables = family is not None and view.live_rows >= family.least_rows
         methods = family.methods(request, view) if family and has_tables else []
-    next_cost = costs.SCAN_SETUP + _scanned_rows(view, request) * view.row_cost
+        if passing < view.live_rows:
+            methods = _beside_a_filter(methods, request.k, passing, passing / rows, next_cost)
     for method in reversed(methods):
         method.rule.fetch_cost, method.rule.next_cost = costs.fetched_row(view.row_cost), next_cost
         next_cost = min(next_cost, method.cost or math.inf)
     return Plan(request, methods)
+
+
+def _beside_a_filter(
+    methods: list[Method], k: int, passing: int, share: float, scan_cost: float
+) -> list[Method]:
+    """Those that may beat a scan of the rows that pass, though they meet many that do not."""
+    if passing < costs.FILTERED_ROWS * math.sqrt(k / max(share, 1e-12)):
+        return []
+    for method in methods:
+        if method.promise == "measured":
+            method.rule.posting_cost += costs.REFUSED_POSTING * (1 - share)
+    return [method for method in methods if (method.cost or 0) < scan_cost]
 
 
 def answer(view: View, queries: Points, planned: Plan) -> Hits:
@@ -99,10 +114,7 @@ def answer_in_parts(
 
 
 def _for_queries(request: Request, chosen: np.ndarray) -> Request:
-    first_rows = request.selection.first_rows
-    if not len(first_rows):
-        return request
-    return request.replace(selection=request.selection.replace(first_rows=first_rows[chosen]))
+    return request.replace(selection=request.selection.for_queries(chosen))
 
 
 def _scan_in_stretches(view: View, query: Points, request: Request, room: int) -> Iterator[Hits]:

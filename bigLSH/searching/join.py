@@ -26,7 +26,9 @@ class Join:
         self.plan = engine.plan(view, request.replace(selection=later))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
-        return self.view.live_blocks(self.budget.query_block_bytes)
+        return self.view.live_blocks(
+            self.budget.query_block_bytes, self.plan.request.selection.hidden
+        )
 
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""

@@ -1,30 +1,23 @@
 """`search`, `within` and `near`: what each asks of the engine, and what its answer promises."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from bigLSH.families.random import RandomFamily
 from bigLSH.kernels.ranking import GAVE_UP, Hits
-from bigLSH.kernels.request import NEAREST, NEVER, NO_ROWS, Request, Selection
-from bigLSH.results import STAT_NAMES, STRENGTH, Answers, Result, Stats
+from bigLSH.kernels.request import NEAREST, NEVER, Request, Selection
+from bigLSH.results import STAT_NAMES, STRENGTH, Answers, FieldValues, Result, Stats
 from bigLSH.searching import engine, ragged
 from bigLSH.searching.engine import Plan
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
 
 
-def selection(view: View, only: np.ndarray | None, exclude: np.ndarray | None) -> Selection:
-    """Of the live rows with these ids."""
-    if only is None and exclude is None:
-        return view.everything
-    excluded = NO_ROWS if exclude is None else np.unique(view.ids.find(exclude)[1])
-    if only is None:
-        return Selection(view.deleted, excluded)
-    return Selection(view.deleted, np.setdiff1d(view.ids.find(only)[1], excluded), True)
-
-
 def plan_search(view: View, request: Request) -> Plan:
     chosen = request.selection
-    available = len(chosen.listed) if chosen.only_listed else view.live_rows - len(chosen.listed)
+    available = chosen.available(view.live_rows)
     if request.k < available:
         return engine.plan(view, request)
     if not available:  # nothing can be offered to a query that has no slots
@@ -42,9 +35,20 @@ def plan_near(view: View, request: Request, r: float, give_up: bool, by_theorem:
     return engine.plan(view, request)
 
 
-def each_result(view: View, planned: Plan, batch: Points, single: bool) -> Result | list[Result]:
+def results(
+    view: View, planned: Plan, batch: Points, single: bool, names: list[str], is_whole: bool
+) -> Any:
+    """With the fields `names`. Unless its filter `is_whole`, no promise can be made."""
     hits = engine.answer(view, batch, planned)
-    return one_result(view, planned, hits) if single else answers(view, planned, hits).as_each()
+    if not is_whole:
+        hits.stats["outcome"] = GAVE_UP
+    if single:
+        result = one_result(view, planned, hits)
+        if names:
+            result.fields = FieldValues.of(view.fields.table(names, hits.rows[: len(result)]))
+        return result
+    found = answers(view, planned, hits, names)
+    return found.as_batch() if planned.request.wanted == NEAREST else found.as_each()
 
 
 def one_result(view: View, planned: Plan, hits: Hits) -> Result:
@@ -61,7 +65,7 @@ def one_result(view: View, planned: Plan, hits: Hits) -> Result:
     return Result(view.ids.of(rows), distances, promise, recall, stats)
 
 
-def answers(view: View, planned: Plan, hits: Hits) -> Answers:
+def answers(view: View, planned: Plan, hits: Hits, names: Sequence[str] = ()) -> Answers:
     request, stats = planned.request, hits.stats
     if len(hits.rows) > stats["count"].sum():
         hits = ragged.taken(hits, np.arange(len(stats)))
@@ -75,4 +79,5 @@ def answers(view: View, planned: Plan, hits: Hits) -> Answers:
         np.array([recall for _, recall in ways])[way],
         np.array([stats[name] for name in STAT_NAMES]),
         request.k if request.wanted == NEAREST else 0,
+        view.fields.table(names, hits.rows) if names else None,
     )

@@ -39,6 +39,7 @@ class Reader:
         view = View(snapshot)
         try:
             view.pin()
+            view.fields.pin()
         except Damaged:
             # Intact points stay readable; whatever needs the damaged part raises again.
             if not commit.is_current():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import StorageError
+from bigLSH.progress import LOG
 from bigLSH.store import blobs, columns, disk, integrity, recovery, segments
 from bigLSH.store.lock import writer_lock
 from bigLSH.store.manifest import CHECKPOINT, MANIFEST, Column, Manifest, Segment, encode
@@ -128,6 +129,7 @@ class Draft:
                 columns.publish(self.folder, column)
         self._sync()
         disk.swap_file(self.folder / MANIFEST, encode(self.manifest))
+        LOG.info("committed %s, with %d rows", self.folder, self.manifest.live_rows)
         try:
             disk.sync(self.folder)
         except OSError as error:

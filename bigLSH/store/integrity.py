@@ -122,6 +122,10 @@ def _broken_invariants(manifest: Manifest) -> Iterator[str]:
         yield "the points are not as many as the rows"
     if found.get("id_offsets", found.get("ids", 0) + 1) != rows - manifest.implicit_ids + 1:
         yield "the ids are not as many as the rows"
+    for name, own in manifest.fields.items():
+        stored = own.stored_rows(manifest.columns)
+        if own.first_row + stored > rows or found.get(own.roles[3], 0) > stored:
+            yield f"the field {name!r} has more values than there are rows"
     if found.get("codes", manifest.indexed_rows) != manifest.indexed_rows:
         yield "the codes are not as many as the hashed rows"
     for listed, start in ((manifest.tables, 0), (manifest.id_tables, manifest.implicit_ids)):

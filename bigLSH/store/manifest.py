@@ -24,7 +24,8 @@ CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
 # Narrow, because a writer removes whatever has such a name and is not in use.
 NUMBERED_NAME = re.compile(
-    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes)-(\d{6,})\.zarr"
+    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes"
+    r"|field\d+(?:_offsets|_lists|_nulls)?)-(\d{6,})\.zarr"
     r"|(?:tables|id_table)-(\d{6,})\.lmdb|\w+-(\d{6,})\.model\.npy|sort-(\d{6,})\.runs"
 )
 
@@ -76,6 +77,26 @@ class Blob:
     checksum: int
 
 
+@dataclass(frozen=True)
+class Field:
+    """A stored field. Its columns hold the rows from `first_row` on, and all others are null."""
+
+    number: int
+    type: str
+    first_row: int = 0
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Of its values, and of the offsets of its strings, of its lists and its nulls."""
+        return tuple(f"field{self.number}{end}" for end in ("", "_offsets", "_lists", "_nulls"))
+
+    def stored_rows(self, columns: dict[str, Column]) -> int:
+        values, offsets, lists, _ = (columns.get(role) for role in self.roles)
+        if bounds := lists or offsets:
+            return bounds.rows - 1
+        return values.rows if values else 0
+
+
 @dataclass
 class Manifest:
     settings: dict[str, Any]
@@ -93,6 +114,7 @@ class Manifest:
     calibrated_changes: int = 0
     skipped_rows: int = 0
     coordinates: list[str] = field(default_factory=list)  # the first table's column names
+    fields: dict[str, Field] = field(default_factory=dict)
     serial: int = 0  # the highest number that a file name has had
     layout: dict[str, Any] | None = field(default_factory=LAYOUT.copy)  # format 1 states none
 
@@ -132,7 +154,7 @@ def has_committed(folder: Path) -> bool:
 
 def encode(manifest: Manifest, **more: Any) -> bytes:
     def stated(part: Any) -> dict[str, Any]:
-        unknown = ("layout", "tail_sum") if manifest.version == 1 else ()
+        unknown = ("layout", "tail_sum", "fields") if manifest.version == 1 else ()
         return {name: value for name, value in vars(part).items() if name not in unknown}
 
     body = json.dumps({"index": manifest, **more}, default=stated, allow_nan=False)
@@ -174,6 +196,7 @@ def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
 def _from_fields(fields: dict[str, Any]) -> Manifest:
     fields["columns"] = {role: Column(**column) for role, column in fields["columns"].items()}
     fields["model"] = {role: Blob(**blob) for role, blob in fields["model"].items()}
+    fields["fields"] = {name: Field(**own) for name, own in fields.get("fields", {}).items()}
     for role in ("tables", "id_tables"):
         fields[role] = [Segment(**segment) for segment in fields[role]]
     return Manifest(**fields)

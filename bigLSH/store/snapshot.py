@@ -134,6 +134,13 @@ class Snapshot:
         guarded = self._guarded(column, identity, partial(columns.map_column, self.folder, column))
         return guarded.data.view(column.dtype).reshape(column.rows, *column.row_shape), guarded
 
+    def lineage(self) -> object:
+        """The same for a later commit only if that has kept these rows, under their numbers."""
+        if (points := self.manifest.columns.get("points")) is None or not points.rows:
+            return object()
+        inode = _inode(columns.chunk_path(self.folder, points, 0))
+        return self._once(("lineage", points.name, inode), object)
+
     def segment(self, segment: Segment) -> Guarded:
         if segment.name not in self._segments:  # once it is removed, it has no inode to look up
             # A small one is not mapped, so another may come to have its inode.

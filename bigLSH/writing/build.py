@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bigLSH.dataset.appending import id_bytes
+from bigLSH.dataset.appending import side_bytes
 from bigLSH.dataset.schema import POINTS
 from bigLSH.errors import Damaged, InvalidInput
 from bigLSH.families.base import Sample
@@ -61,7 +61,7 @@ def _fill(draft: Draft, source: Source, settings: Settings, job: Job) -> None:
             draft.checkpoint()
     if not progress.get("ids_settled"):
         id_tables.index_ids(draft, job)
-        id_tables.settle_ids(draft, source, 0, replace=False)
+        id_tables.settle_ids(draft, source.files, 0, replace=False)
         progress["ids_settled"] = True
     tables.update(draft, job)
 
@@ -72,7 +72,7 @@ def _refuse_if_too_large(
     """Plan from the first block, before anything is copied."""
     assert source.rows is not None
     row_bytes = max(1, first.points.nbytes // len(first.points))
-    needed = (source.rows - draft.manifest.rows) * (row_bytes + id_bytes(first) // len(first))
+    needed = (source.rows - draft.manifest.rows) * (row_bytes + side_bytes(first) // len(first))
     if draft.manifest.rows:  # a resumed build's first block may be too small to plan from
         disk.require_space({draft.folder: needed}, "free some, and run the build again")
         return

@@ -12,17 +12,18 @@ from bigLSH.dataset.schema import ID_BYTES, POINTS, QUERIES, SOURCE_ROLES
 from bigLSH.errors import Damaged, InvalidInput
 from bigLSH.inputs import Block, Source
 from bigLSH.resources import format_size
+from bigLSH.searching.filters import RowFilter
 from bigLSH.settings import Settings
 from bigLSH.store import disk, integrity
 from bigLSH.store.draft import Draft, writing
 from bigLSH.store.manifest import FORMAT_VERSION, Manifest
 from bigLSH.store.snapshot import Commit, Snapshot
-from bigLSH.writing import id_tables, loading, planning, tables
+from bigLSH.writing import fields, id_tables, loading, planning, tables
 from bigLSH.writing.job import Job
 
 
 @contextmanager
-def _changing(folder: Path, job: Job) -> Iterator[Draft]:
+def changing(folder: Path, job: Job) -> Iterator[Draft]:
     with disk.explained(folder):
         Commit(folder)  # a folder that is no index must not be locked and tidied
     with writing(folder, job.lock_timeout) as draft:
@@ -43,7 +44,7 @@ def add(
 
     Return the new rows' ids; or pass them to `on_ids` in blocks, and return their number.
     """
-    with _changing(folder, job) as draft:
+    with changing(folder, job) as draft:
         manifest, first = draft.manifest, draft.manifest.rows
         if manifest.settings["metric"] != metric:
             raise InvalidInput(f"{folder} was just rebuilt for another metric; check the input")
@@ -56,7 +57,7 @@ def add(
             blocks = map(_with_ids, blocks)
         loading.load(draft, source, blocks, job, lossy)
         id_tables.index_ids(draft, job)
-        id_tables.settle_ids(draft, source, first, replace=delete is not None)
+        id_tables.settle_ids(draft, source.files, first, replace=delete is not None)
         tables.update(draft, job)
         if on_ids is None:
             added = id_tables.ids_from(draft, first)
@@ -79,9 +80,14 @@ def _mark_deleted(draft: Draft, ids: np.ndarray) -> int:
     return appending.mark_deleted(draft, Dataset(draft.snapshot()).ids.find(ids)[1])
 
 
-def delete(folder: Path, ids: np.ndarray, job: Job) -> int:
-    with _changing(folder, job) as draft:
-        count = _mark_deleted(draft, ids)
+def delete(folder: Path, doomed: np.ndarray | RowFilter, job: Job) -> int:
+    """The rows with these ids, or those that pass a filter once the lock is held."""
+    with changing(folder, job) as draft:
+        if isinstance(doomed, RowFilter):
+            blocks = doomed.row_blocks(Dataset(draft.snapshot()))
+            count = sum(appending.mark_deleted(draft, rows) for rows in blocks)
+        else:
+            count = _mark_deleted(draft, doomed)
         if count:
             tables.update(draft, job)
             draft.commit()
@@ -89,7 +95,7 @@ def delete(folder: Path, ids: np.ndarray, job: Job) -> int:
 
 
 def calibrate(folder: Path, queries: np.ndarray, job: Job) -> None:
-    with _changing(folder, job) as draft:
+    with changing(folder, job) as draft:
         manifest = draft.manifest
         if manifest.dim != queries.shape[1]:
             raise InvalidInput(f"{folder} has no rows of the queries' dimension; add some first")
@@ -101,10 +107,11 @@ def calibrate(folder: Path, queries: np.ndarray, job: Job) -> None:
 
 
 def compact(folder: Path, job: Job) -> None:
-    """Write the live rows afresh. Only the points, the ids and the deletions need be intact."""
-    with _changing(folder, job) as draft:
+    """Write the live rows afresh. Only points, ids, fields and deletions need be intact."""
+    with changing(folder, job) as draft:
         old = draft.manifest
-        sources = [column for role, column in old.columns.items() if role in SOURCE_ROLES]
+        roles = {*SOURCE_ROLES, *(role for own in old.fields.values() for role in own.roles)}
+        sources = [column for role, column in old.columns.items() if role in roles]
         integrity.check_stored(folder, sources)
         data = Dataset(Snapshot(folder, old, checked=False))
         schema = data.schema
@@ -128,6 +135,7 @@ def compact(folder: Path, job: Job) -> None:
                 appending.append(draft, points, data.ids.of(live), old.live_rows)
                 draft.checkpoint_if_due()
                 advance(len(live))
+        fields.copy_live(data, draft, job.budget.block_bytes)
         if QUERIES in old.columns:
             draft.manifest.columns[QUERIES] = old.columns[QUERIES]
             draft.rewrite(QUERIES, old.columns[QUERIES].rows)

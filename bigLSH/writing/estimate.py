@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bigLSH import costs, families
-from bigLSH.dataset.appending import id_bytes as stored_id_bytes
+from bigLSH.dataset.appending import side_bytes
 from bigLSH.dataset.sampling import Reservoir
 from bigLSH.families.base import Sample
 from bigLSH.inputs import Block, Source
@@ -21,12 +21,12 @@ _BLOCK_BYTES = 1 << 20
 
 def estimate(source: Source, settings: Settings, job: Job) -> dict[str, Any]:
     started = time.monotonic()
-    points, rows, seen_rows, seen_bytes, id_bytes = _sample(source, settings)
+    points, rows, seen_rows, seen_bytes, side = _sample(source, settings)
     reading_seconds = (time.monotonic() - started) * rows / max(1, seen_rows)
     family = planning.plan_family(Sample(points, rows, source.dim), settings)
     cost = planning.Cost.of(family, rows, job)
-    points_bytes, id_bytes = (size * rows // max(1, seen_rows) for size in (seen_bytes, id_bytes))
-    disk_bytes = points_bytes + id_bytes + cost.kept
+    points_bytes, side = (size * rows // max(1, seen_rows) for size in (seen_bytes, side))
+    disk_bytes = points_bytes + side + cost.kept
     nanoseconds = (disk_bytes + 2 * cost.scratch) * costs.WRITTEN_BYTE
     if family:
         nanoseconds += family.build_nanoseconds(rows, points_bytes / rows) / job.threads
@@ -56,10 +56,10 @@ def _blocks(source: Source) -> Iterator[Block]:
 
 
 def _sample(source: Source, settings: Settings) -> tuple[Points, int, int, int, int]:
-    """A reservoir in random order; all the rows; and the rows, bytes and id bytes seen."""
-    kept, rows, size, id_bytes = Reservoir(planning.random_stream(settings, 0)), 0, 0, 0
+    """A reservoir in random order; all the rows; and the rows, point bytes and other bytes seen."""
+    kept, rows, size, side = Reservoir(planning.random_stream(settings, 0)), 0, 0, 0
     for block in _blocks(source):
         rows, size = rows + len(block.points), size + block.points.nbytes
-        id_bytes += stored_id_bytes(block)
+        side += side_bytes(block)
         kept.offer(block.positions, block.points, planning.sample_size(max(1, size // rows)))
-    return kept.points, source.rows or rows, rows, size, id_bytes
+    return kept.points, source.rows or rows, rows, size, side

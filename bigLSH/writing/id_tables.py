@@ -1,6 +1,6 @@
 """Filing a draft's new ids, and leaving one live row for each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,6 @@ from bigLSH.dataset.ids import id_keys
 from bigLSH.dataset.schema import Schema
 from bigLSH.errors import InvalidInput
 from bigLSH.families.base import Hashed
-from bigLSH.inputs import Source
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import Manifest
 from bigLSH.writing import segments
@@ -75,14 +74,14 @@ def keep_last_of_each_id(draft: Draft) -> None:
     mark_deleted(draft, np.concatenate([[], *(rows for *_, rows in _repeats(draft, 0))]))
 
 
-def settle_ids(draft: Draft, source: Source, first: int, replace: bool) -> None:
+def settle_ids(draft: Draft, files: Sequence[str], first: int, replace: bool) -> None:
     """Leave one live row for each id of the rows from `first` on, or refuse."""
     for block, own, places, rows in _repeats(draft, first):
         refused = np.flatnonzero(rows >= first if replace else rows >= 0)
         if len(refused):
             worst = refused[np.argmin(places[refused])]
             place, row = int(places[worst]), int(rows[worst])
-            name = ", ".join(source.files[:3]) or "the input"
+            name = ", ".join(files[:3]) or "the input"
             where = f"{name}, row {block.start + place - first} has the id {own.tolist()[place]!r}"
             if row >= first:
                 raise InvalidInput(f"{where}, as row {row - first} has; give each row its own id")

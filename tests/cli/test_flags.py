@@ -16,6 +16,7 @@ from bigLSH.settings import Settings
 COMMANDS = [
     *("build", "search", "near", "within", "pairs", "dedup", "add", "upsert", "delete", "get"),
     *("compact", "verify", "backup", "info", "eval", "demo", "calibrate", "warmup"),
+    *("read", "select", "update"),
     *("filter build", "filter query", "filter info"),
 ]
 
@@ -33,7 +34,7 @@ def flags_of(biglsh):
 
 def test_build_has_exactly_the_options_of_the_library(flags_of):
     library = (options.SETTINGS | options.READING | options.JOB) - {"progress"}
-    own = {"help", "quiet", "ids", "overwrite", "dry_run", "json", "scheduler", "shards"}
+    own = {"help", "quiet", "ids", "fields", "overwrite", "dry_run", "json", "scheduler", "shards"}
     assert flags_of("build") - own == library
 
 

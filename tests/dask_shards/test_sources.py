@@ -129,7 +129,7 @@ def test_unusable_sources_are_refused_before_any_is_loaded(client, name, folders
 def test_a_zarr_array_may_have_more_rows_than_one_index(client, tmp_path):
     array = zarr.create_array(tmp_path / "big.zarr", shape=(10**10, 2), chunks=(10, 2), dtype="f4")
     array[75 * 10**8] = 1, 2
-    last, _ = splitting.split(client, array, None, Reading(), 4)[-1]
+    last, *_ = splitting.split(client, array, None, None, Reading(), 4)[-1]
     (part,) = last.parts(Reading())
     assert part.rows == 25 * 10**8
     assert next(part.chunks(1000, 0)).values[:2].tolist() == [[1, 2], [0, 0]]

@@ -51,7 +51,8 @@ def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, o
         expected = np.flatnonzero(admitted)[np.argsort(distances[admitted], kind="stable")]
         count = len(expected) if wanted == ALL else min(slots, len(expected))
         assert hits.stats[query]["count"] == count
-        assert staggered or hits.stats[query]["fetched"] == (len(listed) if only else rows)
+        measured = np.setdiff1d(listed if only else np.arange(rows), np.flatnonzero(dead))
+        assert staggered or hits.stats[query]["fetched"] == len(measured)
         own = slice(query * slots, query * slots + min(count, slots))
         assert hits.rows[own].tolist() == expected[:slots].tolist()
         assert hits.distances[own].tolist() == distances[expected[:slots]].tolist()

@@ -43,7 +43,7 @@ def names(start, stop):
 
 
 def contents(folder):
-    """The bytes of each live row by id, or None if the folder holds no commit."""
+    """The bytes of each live row by id, with any fields; None if the folder holds no commit."""
     try:
         index = bigLSH.open(folder)
     except FileNotFoundError:
@@ -52,7 +52,11 @@ def contents(folder):
         pair for ids, points in index.items() for pair in zip(ids.tolist(), points, strict=True)
     ]
     assert len(rows) == len(dict(rows)) == len(index)
-    return {own: point.tobytes() for own, point in rows}
+    found = {own: point.tobytes() for own, point in rows}
+    for row in index.read(list(found)).to_pylist() if "fields" in index.info() else ():
+        own = row.pop("id")
+        found[own] = found[own], {name: value for name, value in row.items() if value is not None}
+    return found
 
 
 def manifest_of(folder):

@@ -18,6 +18,7 @@ POINTS = np.tile(points_for("e2lsh", 900), 4)  # 256 of these fill the smallest 
 OPTIONS = {"radius": 0.1, "n_tables": 2, "hashes_per_table": 4, "threads": 1, "chunk_rows": 256}
 WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup"]
 TO_FORMAT_1 = ["add to format 1", "upgrade by growth", "upgrade by compact"]
+WITH_FIELDS = ["update fields", "compact fields"]
 FATES = [
     lambda name: False,
     lambda name: True,
@@ -119,13 +120,32 @@ class Format1Case(Case):
         return found == self.after and version == (2 if "upgrade" in self.name else 1)
 
 
+class FieldsCase(Case):
+    """The update appends to one field, and brings another whose type is settled at the end."""
+
+    def __init__(self, name, home):
+        self.name, self.home, self._copies = name, home, itertools.count()
+        texts = {"text": ["a", None, "c"]}
+        bigLSH.build(POINTS[:3], home / "old", fields=texts, threads=1)
+        (home / "years.csv").write_text("id,year\n2,1999\n")
+        points = list(map(bytes, POINTS[:3]))
+        self.before = dict(enumerate(zip(points, [{"text": "a"}, {}, {"text": "c"}], strict=True)))
+        self.after = self.before | {2: (points[2], {"text": "c", "year": 1999})}
+        self.after = self.after if name == "update fields" else self.before
+
+    def run(self, root):
+        index = bigLSH.open(root / "new" / "index", "r+", threads=1)
+        index.update(None, self.home / "years.csv") if "update" in self.name else index.compact()
+
+
 @pytest.fixture
 def case(request, tmp_path):
+    kinds = dict.fromkeys(TO_FORMAT_1, Format1Case) | dict.fromkeys(WITH_FIELDS, FieldsCase)
     with unsynced(), runs_of(200):
-        yield (Format1Case if request.param in TO_FORMAT_1 else Case)(request.param, tmp_path)
+        yield kinds.get(request.param, Case)(request.param, tmp_path)
 
 
-@pytest.mark.parametrize("case", [*WRITES, *TO_FORMAT_1], indirect=True)
+@pytest.mark.parametrize("case", [*WRITES, *TO_FORMAT_1, *WITH_FIELDS], indirect=True)
 def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
     root, trees, rng = case.start(), [], random.Random(0)
 
@@ -146,7 +166,7 @@ def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
         case.check_tree(tree, acknowledged=True)
 
 
-@pytest.mark.parametrize("case", [*WRITES, "upgrade by growth"], indirect=True)
+@pytest.mark.parametrize("case", [*WRITES, "upgrade by growth", "update fields"], indirect=True)
 def test_a_failure_at_any_step_leaves_one_commit_whole(case):
     real_write = disk.write
     for failing in itertools.count():

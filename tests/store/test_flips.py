@@ -151,6 +151,42 @@ def test_the_sweep_notices_a_part_that_is_read_unchecked(tmp_path, monkeypatch, 
             subject.sweep(np.random.default_rng(seed), [role])
 
 
+def test_a_flipped_bit_in_a_field_gives_an_error_or_the_right_answer(tmp_path):
+    rows, rng, folder = range(5000), np.random.default_rng(0), tmp_path / "index"
+    stored = {
+        "year": [None if row % 9 == 0 else row for row in rows],
+        "text": [f"row {row}" for row in rows],
+        "tags": [["a", f"t{row}"][: row % 3] for row in rows],
+    }
+    bigLSH.build(POINTS, folder, fields=stored)
+    condition = "year % 2 = 0 OR text LIKE '%7' OR 't5' IN tags"
+
+    def after(write):
+        shutil.rmtree(tmp_path / "copy", ignore_errors=True)
+        index = bigLSH.open(shutil.copytree(folder, tmp_path / "copy"), "r+")
+        return write(index), index.read(rows)
+
+    calls = {
+        "read": lambda index: index.read(rows),
+        "hits": lambda index: index.search(POINTS[0], 5000, fields="*").to_arrow(),
+        "where": lambda index: index.select(condition).ids().tolist(),
+        "update": lambda _: after(lambda index: index.update([7], {"new": 1})),
+    }
+    expected = {name: outcome(folder, call) for name, call in calls.items()}
+    files = [own for own in files_of(folder) if own[0].startswith("field")]
+    assert len(files) == 14  # seven columns, and the sums of each
+    for role, path, used in files:
+        with flipped(path, rng.integers(used), 1 << rng.integers(8)):
+            found = {name: outcome(folder, call) for name, call in calls.items()}
+            assert found == dict.fromkeys(expected, REFUSED), role
+            assert bigLSH.open(folder).search(POINTS[3], 1).ids.tolist() == [3]
+            with pytest.raises(Damaged, match=path.parent.name):
+                bigLSH.open(folder).verify()
+    assert REFUSED not in expected.values()
+    with flipped(files[0][1], 9, 1), pytest.raises(Damaged, match=r"field0.*backup"):
+        bigLSH.open(folder, "r+").compact()
+
+
 def flip_within(folder, role, stored, at=0):
     path = next(path for own, path, _ in files_of(folder) if own == role)
     flip(path, path.read_bytes().index(stored) + at)

@@ -38,6 +38,7 @@ class Changes(RuleBasedStateMachine):
         self.family, self.text, self.seen = family, text, seen
         self.folder = Path(tempfile.mkdtemp()) / "index"
         self.model, self.gone, self.next_id, self.batches = {}, [], 0, 0
+        self.fields, self.subset = {}, None
 
     def teardown(self):
         shutil.rmtree(self.folder.parent)
@@ -51,6 +52,20 @@ class Changes(RuleBasedStateMachine):
         self.next_id = numbers[-1] + 1
         return [f"n°{number}" for number in numbers] if self.text else list(numbers)
 
+    def fresh_fields(self, ids):
+        """A batch lacks one field or another, and has nulls."""
+        rows = [
+            {"n": place % 5 or None, "text": f"{own}", "tags": ["a", "b"][: place % 3]}
+            for place, own in enumerate(ids)
+        ]
+        lacking = ["tags", "text", None][self.batches % 3]
+        rows = [{name: own for name, own in row.items() if name != lacking} for row in rows]
+        self.fields.update(zip(ids, rows, strict=True))
+        return rows
+
+    def passing(self, n):
+        return [own for own in self.model if self.fields[own].get("n") == n]
+
     def some(self, count, seed):
         own = list(self.model)
         return [own[i] for i in np.random.default_rng(seed).permutation(len(own))[:count]]
@@ -62,12 +77,14 @@ class Changes(RuleBasedStateMachine):
     def start(self, count):
         self.rebuild(count)
         self.writer, self.reader = bigLSH.open(self.folder, "r+"), bigLSH.open(self.folder)
+        self.subset = self.reader.select("n = 2")
 
     @rule(count=SIZES)
     def rebuild(self, count):
         points, self.next_id, self.gone = self.fresh_points(count), count, []
         ids = self.fresh_ids(count) if self.text else None
-        bigLSH.build(points, self.folder, ids=ids, overwrite=True, **FAMILIES[self.family])
+        options = {"fields": self.fresh_fields(ids or range(count)), **FAMILIES[self.family]}
+        bigLSH.build(points, self.folder, ids=ids, overwrite=True, **options)
         self.model = dict(zip(ids or range(count), points, strict=True))
 
     @rule(counts=st.lists(SIZES, min_size=1, max_size=3), automatic=st.booleans())
@@ -79,7 +96,7 @@ class Changes(RuleBasedStateMachine):
                 self.next_id += count
             else:
                 ids = given = self.fresh_ids(count)
-            assert self.writer.add(points, given).tolist() == ids
+            assert self.writer.add(points, given, fields=self.fresh_fields(ids)).tolist() == ids
             self.model.update(zip(ids, points, strict=True))
             after = manifest_of(self.folder)
             replanned = bool(before["plan"]) and before["planned_rows"] != after["planned_rows"]
@@ -92,7 +109,7 @@ class Changes(RuleBasedStateMachine):
         revived = [own for own in self.gone[-1:] if own not in self.model]
         ids = self.some(count // 2, seed) + revived + self.fresh_ids(count // 2 + 1)
         points, removed = self.fresh_points(len(ids)), self.some(5, seed + 1)
-        self.writer.upsert(points, ids, delete=removed)
+        self.writer.upsert(points, ids, delete=removed, fields=self.fresh_fields(ids))
         self.forget(removed + ids)
         self.model.update(zip(ids, points, strict=True))
 
@@ -101,6 +118,19 @@ class Changes(RuleBasedStateMachine):
         ids = self.some(count, seed) + self.gone[:3]
         assert self.writer.delete(ids + ids[:2]) == len(self.model.keys() & set(ids))
         self.forget(ids)
+
+    @rule(count=SIZES, seed=SEEDS)
+    def update(self, count, seed):
+        ids = self.some(count, seed)
+        assert self.writer.update(ids, {"n": seed % 5}) == len(ids)
+        for own in ids:
+            self.model[own] = self.model.pop(own)
+            self.fields[own] = self.fields[own] | {"n": seed % 5}
+
+    @rule(n=st.integers(1, 4))
+    def delete_where(self, n):
+        assert self.writer.delete(where={"n": n}) == len(self.passing(n))
+        self.forget(self.passing(n))
 
     @rule(seed=SEEDS)
     def add_a_taken_id(self, seed):
@@ -127,6 +157,13 @@ class Changes(RuleBasedStateMachine):
             hits = self.reader.within(point, 1e-9)
             assert hits.ids.tolist() == [own]
             self.seen.update(hashed=hits.promise != "exact")
+
+    @invariant()
+    def holds_the_fields_of_the_model(self):
+        assert self.subset.ids().tolist() == self.passing(2)
+        for row in self.reader.read(self.some(50, self.batches)).to_pylist():
+            stored = self.fields[row.pop("id")]
+            assert row == dict.fromkeys(row) | stored
 
     @invariant()
     def searches_as_brute_force_does(self):
@@ -164,6 +201,9 @@ def test_an_index_behaves_like_a_dict(family, text):
             machine.add([count], automatic=True)
             machine.holds_what_the_model_holds()
             machine.searches_as_brute_force_does()
+        for change in (lambda: machine.update(140, 2), lambda: machine.delete_where(1)):
+            change()
+            machine.holds_the_fields_of_the_model()
         machine.teardown()
 
     with unsynced():

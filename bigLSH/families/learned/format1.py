@@ -86,8 +86,8 @@ class Format1Learned(Learned):
         if request.guarantee or request.recall > _HIGHEST_RECALL or "thresholds" not in self.arrays:
             return []
         rank = math.inf if request.wanted == ALL else request.k
-        if selection.only_listed:
-            rank *= data.manifest.rows / max(1, len(selection.listed))
+        if (measured := selection.measured(data.manifest.rows)) < data.manifest.rows:
+            rank *= data.manifest.rows / max(1, measured)
         else:  # the rows excluded are often the nearest
             rank = (rank + len(selection.listed)) * data.manifest.rows / data.live_rows
         if len(selection.first_rows):  # a join, whose pairs lie mostly in the densest clumps

@@ -198,7 +198,7 @@ def _part(name: str, schema: Any, rows: int | None, batches: Batches, reading: R
         columns.append(Column.of(index_name, len(schema), labels[:_SAMPLE_ROWS], is_index=True))
     choice = choose_columns(columns, reading, name)
     label, point_of = choice.label, choice.point_maker(name)
-    stored = [c for c in (*choice.points, label) if c and c.place < len(schema)]
+    stored = [c for c in (*choice.points, label, *choice.fields) if c and c.place < len(schema)]
     wanted = list(dict.fromkeys(columns[column.place].name for column in stored))
     dtypes = [arrays.number_type(schema.field(c.place).type, c.path) for c in choice.points]
     typed = all(dtype is not None for dtype in dtypes)
@@ -228,6 +228,12 @@ def _part(name: str, schema: Any, rows: int | None, batches: Batches, reading: R
             return label and list(labels[first : first + len(batch)])
         return arrays.ids(batch.column(columns[label.place].name), label.path)
 
+    def fields(batch: Any, first: int) -> dict[str, Any]:
+        own = labels[first : first + len(batch)]
+        return choice.field_cells(
+            lambda place: own if place == len(schema) else batch.column(columns[place].name)
+        )
+
     row_bytes = 100.0 + (width or 0) * dtype.itemsize
     if sample is not None:
         held = sample.select([name for name in wanted if name in sample.schema.names]).nbytes
@@ -240,7 +246,9 @@ def _part(name: str, schema: Any, rows: int | None, batches: Batches, reading: R
             for at in range(0, len(whole), step):
                 batch, faults = whole[at : at + step], dict[int, str]()
                 values = points(batch, faults)
-                yield Chunk(first + at, values, ids(batch, first + at), faults, typed=typed)
+                chunk = Chunk(first + at, values, ids(batch, first + at), faults, typed=typed)
+                chunk.fields = fields(batch, first + at)
+                yield chunk
 
     part = choice.part(name, chunks, 0 if sample is None else rows, dtype)
     return replace(part, width=width)

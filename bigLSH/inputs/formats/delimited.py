@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import InvalidInput
+from bigLSH.fields.cells import Untyped
 from bigLSH.inputs.bits import exact_number
 from bigLSH.inputs.cells import are_mostly_numbers, parse_numbers, preview
 from bigLSH.inputs.choice import Choice
-from bigLSH.inputs.columns import dig
+from bigLSH.inputs.columns import NUMERIC, Column, dig
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats.layout import Layout, Row, csv_reader, find_delimiter, find_layout
 from bigLSH.inputs.formats.plain_rows import PlainRows
@@ -185,6 +186,13 @@ def _parser(name: str, layout: Layout, choice: Choice) -> Callable[[Row], Record
     pick, point_of = itemgetter(run) if adjacent else itemgetter(*places), choice.point_maker(name)
     are_numbers = choice.spread and not any(column.path for column in choice.points)
 
+    def parse_with_fields(row: Row) -> Record:
+        if not layout.fits(row[1]):
+            return parse(row)._replace(fields={})
+        return parse(row)._replace(
+            fields={c.name: _field(layout, c, row[1]) for c in choice.fields}
+        )
+
     def parse(row: Row) -> Record:
         line, cells = row
         if not layout.fits(cells):
@@ -198,4 +206,11 @@ def _parser(name: str, layout: Layout, choice: Choice) -> Callable[[Row], Record
         value, why = parse_numbers(layout.numbers(pick(cells)))
         return Record(line, value, label, why)
 
-    return parse
+    return parse_with_fields if choice.fields or choice.reading.fields else parse
+
+
+def _field(layout: Layout, column: Column, cells: list[str]) -> Any:
+    cell = layout.id(cells[column.place])
+    if column.path:
+        return dig(cell, column.path)
+    return Untyped(layout.numbers([cell])[0] if column.kind in NUMERIC else cell)

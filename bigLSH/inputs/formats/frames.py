@@ -44,7 +44,7 @@ def table_part(table: Any, reading: Reading, name: str) -> Part:
             missing = dtype.kind == "f" or rows.isna().to_numpy().any()
             floats = np.result_type(dtype, np.float16)
             values = rows.to_numpy(floats, na_value=np.nan) if missing else rows.to_numpy(dtype)
-            yield Chunk(at, values, _labels(choice, series, at, at + step))
+            yield _chunk(choice, series, at, values)
 
     return choice.part(name, chunks, len(table), dtype)
 
@@ -72,7 +72,7 @@ def _cells_part(name: str, choice: Choice, series: list[Any], rows: int) -> Part
 
     def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
         for batch in batched(points(start), max_bytes):
-            yield Chunk(start, batch, _labels(choice, series, start, start + len(batch)))
+            yield _chunk(choice, series, start, batch)
             start += len(batch)
 
     holds_vectors = choice.reading.kind == "vectors" and not choice.spread
@@ -96,6 +96,12 @@ def _column(name: str, place: int, cells: Any) -> Column:
         return Column.of(name, place, (), kind="number")
     kind = "integer" if is_flat and cells.dtype.kind in "iu" else None
     return Column.of(name, place, _objects(cells, 0, _SAMPLE_ROWS), kind=kind)
+
+
+def _chunk(choice: Choice, series: list[Any], start: int, values: Any) -> Chunk:
+    stop = start + len(values)
+    fields = choice.field_cells(lambda at: getattr(series[at], "iloc", series[at])[start:stop])
+    return Chunk(start, values, _labels(choice, series, start, stop), fields=fields)
 
 
 def _labels(choice: Choice, series: list[Any], start: int, stop: int) -> list | None:

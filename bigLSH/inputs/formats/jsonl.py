@@ -11,10 +11,11 @@ from bigLSH.errors import InvalidInput
 from bigLSH.inputs.cells import preview
 from bigLSH.inputs.columns import Column, dig, kind_of, plain
 from bigLSH.inputs.files import File
+from bigLSH.inputs.formats.record_fields import RecordFields
 from bigLSH.inputs.limits import MAX_LINE
 from bigLSH.inputs.meaning import ID_NAMES, choose_columns, table_within
 from bigLSH.inputs.members import HoldsText
-from bigLSH.inputs.parts import Part, Record, empty_part, record_chunks, shown
+from bigLSH.inputs.parts import Chunk, Part, Record, empty_part, record_chunks, shown
 from bigLSH.inputs.reading import NO_IDS, Reading, flag
 
 _SAMPLE_ROWS = 200
@@ -108,7 +109,8 @@ def records_part(
         Column.of(str(key), place, [fields.get(key) for fields in objects])
         for place, key in enumerate(keys)
     ]
-    choice = choose_columns(columns, reading, name)
+    kept = RecordFields(columns, keys, reading)
+    choice = choose_columns(columns, kept.reading, name)
     point_keys = [keys[column.place] for column in choice.points]
     point_of, label = choice.point_maker(name), choice.label
 
@@ -117,7 +119,7 @@ def records_part(
     def check_late(fields: Mapping, line: int) -> None:
         """Writers leave out nulls, so a field may first appear after the choice was made."""
         for key in fields.keys() - seen:
-            if (kind := kind_of([fields[key]])) == "empty":
+            if (kind := kind_of([fields[key]])) == "empty" or kept.names(key):
                 continue
             if plain(str(key)) in ID_NAMES and not (choice.id or reading.id_column):
                 remedy = f"give ids for all rows, or {flag('id_column')} none"
@@ -129,7 +131,7 @@ def records_part(
             raise InvalidInput(f"{where}: {shown(key)} is not in the first rows; {remedy}")
 
     def pick(record: Record) -> Record:
-        line, fields, _, fault = record
+        line, fields, _, fault, _ = record
         if fault or not isinstance(fields, Mapping):
             return Record(line, None, None, fault or f"{shown(fields)} is not a JSON object")
         if not fields.keys() <= seen:
@@ -140,7 +142,10 @@ def records_part(
             return Record(line, None, None, f"it has no {shown(missing.name)}")
         return Record(line, point, label and dig(fields.get(keys[label.place]), label.path))
 
-    return choice.part(name, lambda size, _: record_chunks(map(pick, records()), size, bool(label)))
+    def chunks(size: int, start: int) -> Iterator[Chunk]:
+        return record_chunks(kept.picked(records(), pick, choice, name), size, bool(label))
+
+    return choice.part(name, chunks)
 
 
 def _points_part(

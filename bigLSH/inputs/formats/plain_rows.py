@@ -34,6 +34,7 @@ class PlainRows:
         self._usable = choice.spread and not any(
             c and c.path for c in (*choice.points, choice.label)
         )
+        self._usable &= not (choice.fields or choice.reading.fields)
         if choice.label:
             self._usable &= choice.label.place not in places
             roles[choice.label.place] = "label"

@@ -1,0 +1,1 @@
+"""Fields as Arrow arrays, wherever they come from: their types, and conditions on them."""

@@ -1,0 +1,92 @@
+"""Reading a table that holds only fields, a piece at a time."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from bigLSH.errors import InvalidInput
+from bigLSH.extras import arrow, require
+from bigLSH.fields.cells import Untyped, columns_of
+from bigLSH.inputs.field_tables import Cells
+from bigLSH.inputs.files import File
+from bigLSH.inputs.formats import file_at, format_of
+from bigLSH.inputs.formats.layout import csv_reader
+from bigLSH.inputs.locations import Location
+from bigLSH.inputs.parts import batched
+from bigLSH.inputs.reading import Reading, flag
+
+Pieces = Iterator[tuple[int, Cells]]  # (rows, their cells) in turn
+
+_TABLES = ("parquet", "arrow", "csv", "tsv", "jsonl")
+_FILE_ROWS, _TEXT_BYTES = 4096, 1 << 20
+
+
+def of_batches(batches: Iterable[Any]) -> Pieces:
+    for batch in batches:
+        names = [name for name in batch.schema.names if not name.startswith("__index_level_")]
+        yield len(batch), {name: batch.column(name) for name in names}
+
+
+def of_records(records: Iterable[Any]) -> Pieces:
+    return ((len(batch), columns_of(batch)) for batch in batched(records, _TEXT_BYTES))
+
+
+def of_file(path: Location, reading: Reading) -> Callable[[], Pieces]:
+    if format_of(path.name) not in _TABLES:
+        raise InvalidInput(f"{path}: a file of {flag('fields')} must be {', '.join(_TABLES)}")
+    file, form = file_at(path, None)
+    if form in ("parquet", "arrow"):
+        return lambda: of_batches(_batches(file, form))
+    read = _json_records if form == "jsonl" else partial(_csv_records, form)
+    return lambda: of_records(read(file, reading))
+
+
+def _batches(file: File, form: str) -> Iterator[Any]:
+    pa = arrow()
+    with pa.memory_map(file.local) if file.local and form == "arrow" else file.open() as stream:
+        if form == "parquet":
+            options = {"pre_buffer": False, "page_checksum_verification": True}
+            parquet = require("pyarrow.parquet", "fields", file.name)
+            table = parquet.ParquetFile(stream, buffer_size=1 << 16, **options)
+            for number in range(table.num_row_groups):
+                group = table.metadata.row_group(number)
+                rows = _TEXT_BYTES * group.num_rows // max(1, group.total_byte_size)
+                yield from table.iter_batches(
+                    min(max(1, rows), _FILE_ROWS), [number], use_threads=False
+                )
+            return
+        if file.head(6) == b"ARROW1":
+            reader = pa.ipc.open_file(stream)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = pa.ipc.open_stream(stream)
+        for batch in batches:
+            batch.validate(full=True)
+            yield batch
+
+
+def _json_records(file: File, reading: Reading) -> Iterator[Any]:
+    for number, line in enumerate(file.lines(reading.encoding), 1):
+        if line.strip():
+            try:
+                yield {**json.loads(line)}
+            except (ValueError, TypeError):
+                raise InvalidInput(
+                    f"{file.name}, line {number} is not a JSON object; correct it"
+                ) from None
+
+
+def _csv_records(form: str, file: File, reading: Reading) -> Iterator[Any]:
+    delimiter = reading.delimiter or ("," if form == "csv" else "\t")
+    rows = csv_reader(file.lines(reading.encoding), delimiter, strict=True)
+    names: list[str] = next(rows, [])
+    if len(set(names)) < len(names):
+        raise InvalidInput(f"{file.name} repeats a name in its header; rename that column")
+    for cells in filter(None, rows):
+        if len(cells) != len(names):
+            raise InvalidInput(
+                f"{file.name}, line {rows.line_num} has {len(cells)} cells under a header of "
+                f"{len(names)}; correct it, or give {flag('delimiter')}"
+            )
+        yield {name: Untyped(cell) for name, cell in zip(names, cells, strict=True) if name}
