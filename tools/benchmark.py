@@ -143,6 +143,15 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         "very wide rows with and without dimension reduction",
         {"guarantee": {}, "rows": {}, "dim": {}, "eps": {}, "queries": {"default": 200}},
     ),
+    "where": (
+        "filtered queries against unfiltered ones, and against LanceDB",
+        {
+            "skip-hnsw": {},
+            "recall": {"default": 0.95},
+            "queries": {"default": 300},
+            "metric": {"choices": UNSIGNED_METRICS},
+        },
+    ),
     "filter": ("size and error rates of a NearFilter", {"radius": {"required": True}, "c": {}}),
     "startup": ("the costs of a first query and of checked reads", {"guarantee": {}, "rounds": {}}),
     "dask": ("two workers against one, and against direct queries", {}),

@@ -2,6 +2,7 @@
 
 import math
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import lancedb
 import numpy as np
 import pyarrow as pa
-from lancedb.index import IvfHnswSq, IvfRq, IvfSq
+from lancedb.index import BTree, IvfHnswSq, IvfRq, IvfSq
 
 from bench.dataset import Dataset
 from bench.stored import Stored
@@ -17,9 +18,11 @@ from bench.sweep import K, Variant, efforts
 from bench.system import timed
 
 
-def _build(data: Dataset, config: Any, folder: Path) -> float:
+def _build(data: Dataset, config: Any, fields: dict[str, np.ndarray], folder: Path) -> float:
     vectors = pa.FixedSizeListArray.from_arrays(data.for_peers(data.base).ravel(), data.dim)
-    table = lancedb.connect(folder).create_table("points", pa.table({"vector": vectors}))
+    table = lancedb.connect(folder).create_table("points", pa.table({"vector": vectors, **fields}))
+    for name in fields:
+        table.create_index(name, config=BTree())
     return timed(lambda: table.create_index("vector", config=config))[0]
 
 
@@ -27,7 +30,12 @@ def _load(folder: Path) -> Any:
     return lancedb.connect(folder).open_table("points")
 
 
-def variants(args: Namespace) -> list[Variant]:
+def variants(
+    args: Namespace,
+    fields: dict[str, np.ndarray] | None = None,
+    where: Callable[[], str] | None = None,
+) -> list[Variant]:
+    """Each of the `fields` gets a scalar index, and `where` gives each query its filter."""
     data = args.data
     if data.metric == "dot":
         raise SystemExit("LanceDB is set up for euclidean and cosine only; leave it out")
@@ -38,6 +46,8 @@ def variants(args: Namespace) -> list[Variant]:
             # Row addresses need no read of a column, so they are the cheapest ids.
             request = table.search(query).limit(K).select(["_distance"]).with_row_id(True)
             request = getattr(request, knob)(value)
+            if where:
+                request = request.where(where(), prefilter=True)
             if refine:
                 request = request.refine_factor(refine)
             addresses = request.to_arrow()["_rowid"].to_numpy()
@@ -52,7 +62,8 @@ def variants(args: Namespace) -> list[Variant]:
     ]
     found = []
     for name, config, knob, refinements in indexes[1:] if args.skip_hnsw else indexes:
-        table = Stored(data.cache / f"LanceDB {name}", _load, partial(_build, data, config))
+        folder = data.cache / " ".join(["LanceDB", name, *(fields or ())])
+        table = Stored(folder, _load, partial(_build, data, config, fields or {}))
         values = efforts(K) if knob == "ef" else efforts(1, lists)
         for refine in refinements:
             label = f"LanceDB {name}" + (f", refine_factor={refine}" if refine else "")
