@@ -3,6 +3,7 @@ import pytest
 from reference import distances, floor_for, folded, hashed_among, nearest, recall_of
 
 import bigLSH
+from bigLSH.searching import engine
 
 ROWS, QUERIES = 30_000, 500
 RECALLS = (0.8, 0.9, 0.95, 0.99)
@@ -79,7 +80,9 @@ def test_near_needs_a_radius_and_answers_by_the_calibrated_rule(index):
 
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.001])
 @pytest.mark.parametrize("scattered", [True, False])
-def test_only_keeps_the_recall(index, share, scattered):
+def test_only_keeps_the_recall(index, share, scattered, monkeypatch):
+    # So few rows would be scanned at once, which says nothing of the stop rule.
+    monkeypatch.setattr(engine, "_beside_a_filter", lambda methods, *_: methods)
     order = np.random.default_rng(3).permutation(ROWS) if scattered else POINTS[:, 0].argsort()
     only = order[: int(share * ROWS)]
     least_hashed = {0.5: 0.95, 0.1: 0.4}.get(share, 0)  # a scan of a few rows is the right choice

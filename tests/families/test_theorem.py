@@ -24,9 +24,8 @@ ROWS, SEEDS, C = 500, 100, 2.0
 
 def near(view, batch, r, give_up):
     request = Request(ANY, view.everything, view.settings.recall, limit=C * r, c=C)
-    return queries.each_result(
-        view, queries.plan_near(view, request, r, give_up, True), batch, True
-    )
+    planned = queries.plan_near(view, request, r, give_up, True)
+    return queries.results(view, planned, batch, True, [], True)
 
 
 def hard_instance(case):

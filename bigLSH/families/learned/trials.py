@@ -32,16 +32,22 @@ def draw(
         rows = data.live_sample(9 * count, rng, first)
         return rng.permutation(rows[is_held_out(rows)])[:count]
 
+    def distinct(rows: np.ndarray) -> np.ndarray:
+        """Copies are easy to find, and slow to try, as each trial would meet them all."""
+        points = metric.normalised(data.take(rows))
+        firsts = np.unique(points.view(f"V{points.strides[0]}"), return_index=True)[1]
+        return points[np.sort(firsts)]
+
     most = min(data.live_rows // 12, max(64, _QUERY_BYTES // (8 * data.schema.values)))
     usual = held_out(min(most, _USUAL[0]), 0)
     added = held_out(min(most, 2 * _OTHER[0]), data.manifest.planned_rows)
-    rows = metric.normalised(data.take(usual))
+    rows = distinct(usual)
     sets = [Trials(rows, True, _USUAL)]
     stored = rng.permutation(data.live_sample(min(most, _OTHER[0]), rng))
-    for queries in made_up(metric.normalised(data.take(stored)), rows, rng):
+    for queries in made_up(distinct(stored), rows, rng):
         sets.append(Trials(queries, False, _OTHER, is_real=False))
     if len(added) >= _LEAST_ADDED:
-        sets.append(Trials(metric.normalised(data.take(added)), False, 2 * _OTHER))
+        sets.append(Trials(distinct(added), False, 2 * _OTHER))
     if len(given := data.given_queries(MOST_GIVEN)):
         sets.append(Trials(rng.permutation(given), False, _USUAL))
     return sets, np.union1d(usual, added)
