@@ -18,7 +18,6 @@ from bigLSH.kernels.simd.lanes import (
     smaller,
     splat,
     store,
-    total,
 )
 from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
@@ -50,14 +49,6 @@ class Centres(Struct):
             relative = load(vector + 4 * i) - load(origin + 4 * i)
             offset = load_int8(offsets + i) if rounded else load(offsets + 4 * i)
             store(address_of(out) + 4 * i, relative - size * offset)
-
-
-@step
-def dot(left: np.ndarray, right: np.ndarray) -> float:
-    sums = splat(0.0)
-    for i in range(0, len(left), LANES):
-        sums = multiply_add(load(address_of(left[i:])), load(address_of(right[i:])), sums)
-    return np.float64(total(sums))
 
 
 @step

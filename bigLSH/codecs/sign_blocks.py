@@ -15,10 +15,11 @@ import math
 
 import numpy as np
 
-from bigLSH.codecs.residuals import Centres, CodeFilter, ResidualCodec, dot, least_reach, quantise
+from bigLSH.codecs.residuals import Centres, CodeFilter, ResidualCodec, least_reach, quantise
 from bigLSH.kernels.btree import FOUND
 from bigLSH.kernels.heap import entry, item_of
 from bigLSH.kernels.keys import as_postings, key_in, keys_in, row_in
+from bigLSH.kernels.linear import dot
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.code_dot import plane_of, planes_dot
 from bigLSH.kernels.simd.compiler import inline, kernel, step

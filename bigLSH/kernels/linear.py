@@ -1,4 +1,4 @@
-"""Products with a matrix that is stored in panels of 32 columns.
+"""Dot products, and products with a matrix that is stored in panels of 32 columns.
 
 Every sum runs in the order of the dimensions, so a row's result is the same alone or in a batch.
 """
@@ -6,7 +6,7 @@ Every sum runs in the order of the dimensions, so a row's result is the same alo
 import numpy as np
 
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.lanes import load, multiply_add, splat, store
+from bigLSH.kernels.simd.lanes import LANES, load, multiply_add, splat, store, total
 from bigLSH.kernels.simd.machine import address_of
 
 PANEL = 32
@@ -69,3 +69,12 @@ def project(vectors: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
                 _project_four(vectors[row : row + 4], panels[panel], target, 4 * out.shape[1])
     for row in range(whole, len(vectors)):
         project_one(vectors[row], panels, out[row])
+
+
+@step
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    """Of float32, in whole lanes."""
+    sums = splat(0.0)
+    for i in range(0, len(left), LANES):
+        sums = multiply_add(load(address_of(left[i:])), load(address_of(right[i:])), sums)
+    return np.float64(total(sums))

@@ -10,7 +10,7 @@ import numpy as np
 _MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.66, 0.77, 0.8, 0.9]
 # Hard trials may share their neighbours, and so one unlucky code would count many times. Unless
 # they have many, they get margins that lose next to nothing, and leave a share for the real ones.
-_HARD_SHARE, _WIDE_MARGINS, _MANY = 0.8, 0.002, 100
+_HARD_SHARE, _WIDE_MARGINS, _MANY = 0.9, 0.002, 100
 # The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
 # inside it, and a query that loses one looks further. A radius has neither to help it.
 _EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1

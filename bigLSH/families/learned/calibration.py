@@ -16,6 +16,7 @@ from bigLSH.kernels.probers.stop_rule import (
     FIGURES,
     HARD,
     LEAST_GAP,
+    LEAST_NORM,
     MOST_ISOLATED,
     THRESHOLD,
     UNREACHED,
@@ -41,7 +42,7 @@ _USUAL_GAPS = -0.1, 0.05
 # trials cover as far past their extremes as this share of them spans.
 _TAIL = 0.01
 _LEAST_ISOLATED = 2.0
-_NO_BOUND = 1e30
+_NO_BOUND, _TIERS = 1e30, np.array([0, HARD])
 
 
 def rule_rows(arrays: Arrays, miss: float, by_radius: bool) -> np.ndarray:
@@ -50,7 +51,7 @@ def rule_rows(arrays: Arrays, miss: float, by_radius: bool) -> np.ndarray:
     place = float(np.interp(-math.log(miss), -np.log(misses), range(len(misses))))
     below, above = thresholds[..., math.floor(place)], thresholds[..., math.ceil(place)]
     rows = arrays["trials"].copy()
-    rows[:, THRESHOLD::HARD] = np.where(
+    rows[:, THRESHOLD + _TIERS] = np.where(
         above < UNREACHED, below + place % 1 * (above - below), above
     )
     return rows if miss >= misses[-1] * (1 - 1e-9) else rows[:0]
@@ -100,9 +101,11 @@ class Calibration:
             # A radius is never easier than the k nearest, nor a strange query than a usual one.
             fitted, gap = thresholds[by_radius, is_hard], row[HARD * is_hard + USUAL_GAP]
             fitted[:] = thresholds[: by_radius + 1, : is_hard + 1].max(axis=(0, 1))
-            for own, kth, (gaps, units, isolation) in zip(self._sets, distances, seen, strict=True):
-                tried = ((units > row[WIDEST]) | (gaps < row[LEAST_GAP])) == is_hard
-                tried &= isolation <= row[MOST_ISOLATED]
+            for own, kth, evidence in zip(self._sets, distances, seen, strict=True):
+                gaps, units, isolation, norms = evidence
+                is_rare = (units > row[WIDEST]) | (gaps < row[LEAST_GAP])
+                is_rare |= norms < row[LEAST_NORM]
+                tried = (is_rare == is_hard) & (isolation <= row[MOST_ISOLATED])
                 count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
                 if tried[:count].any():
                     figures = kth[:count], units[:count], tried[:count]
@@ -111,7 +114,7 @@ class Calibration:
 
     def _evidence(self, own: Trials, kth: np.ndarray) -> np.ndarray:
         """NaN for a query that has no reach, as a zero has none under dot."""
-        seen, rule = np.empty((3, len(kth))), Evidence(0, 0)
+        seen, rule = np.empty((4, len(kth))), Evidence(0, 0)
         evidence_of(self._family.prober(1), as_rows(own.queries), kth, rule, seen)
         return np.where(np.isfinite(seen).all(axis=0), seen, np.nan)
 
@@ -130,10 +133,11 @@ class Calibration:
         # Sparse and dense regions must each get the recall.
         parts = np.array_split(np.argsort(units), count) if count > 1 else []
         row = np.full((1, FIGURES), _NO_BOUND)
-        row[0, USUAL_GAP:MOST_ISOLATED:HARD], row[0, LEAST_GAP::HARD] = usual_gap, -_NO_BOUND
+        row[0, LEAST_NORM] = 0
+        row[0, USUAL_GAP + _TIERS], row[0, LEAST_GAP + _TIERS] = usual_gap, -_NO_BOUND
 
         def reached(threshold: float, miss: float) -> float:
-            short, row[0, THRESHOLD::HARD] = np.flatnonzero(missed > _SETTLED), threshold
+            short, row[0, THRESHOLD + _TIERS] = np.flatnonzero(missed > _SETTLED), threshold
             request, rows = self._request(k, 1 - miss), row.repeat(len(trials.RANKS), axis=0)
             if by_radius:
                 request.limits = kth[short]
@@ -158,6 +162,7 @@ def _coverage(usual: np.ndarray, real: np.ndarray, every: np.ndarray) -> np.ndar
         np.nanquantile(usual[0], _TAIL),
         np.nanquantile(usual[1], 1 - _TAIL),
     )
+    row[LEAST_NORM] = (1 - _TAIL) * np.nanquantile(usual[3], _TAIL)  # under dot all are alike
     row[HARD + USUAL_GAP] = max(0.0, row[USUAL_GAP])
     row[HARD + LEAST_GAP], row[HARD + WIDEST] = -_extent(-every[0]), _extent(every[1])
     # Which buckets an isolated query needs is a matter of its very place, which no average tells.

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from bigLSH.kernels.candidates import Candidates
+from bigLSH.kernels.linear import dot
 from bigLSH.kernels.probers.stop_rule import StopRule
 from bigLSH.kernels.rotation import BlockRotation, Mixing
 from bigLSH.kernels.routing import NO_BUCKET, Router
@@ -51,6 +52,7 @@ class LearnedProber(Prober[StopRule]):
         group = router.route(slot, self.vectors[slot, 0], rule.proves)
         state.home, state.to_home = router.best[slot, group], math.sqrt(router.nearest[slot, group])
         state.done, state.swept, state.bias, state.most_spread = 0, 0, 0.0, 0.0
+        state.norm = math.sqrt(dot(self.vectors[slot, 0], self.vectors[slot, 0]))
         state.home_radius = max(self.radii[state.home], 1e-20)
 
     def coded_query(self, slot: int) -> int:
@@ -212,7 +214,7 @@ def evidence_of(
 ) -> None:
     """What the stop rule sees of queries that have found neighbours at these distances.
 
-    `out` has their gaps, their units and their isolation.
+    `out` has their gaps, units, isolation and norms.
     """
     for query in range(len(distances)):
         prober.begin(0, queries, query, rule)
@@ -221,3 +223,4 @@ def evidence_of(
         out[1, query] = prober.space.unit(reach)
         out[0, query] = (prober.states[0].to_home - reach) / max(out[1, query], 1e-30)
         out[2, query] = out[1, query] / prober.states[0].home_radius
+        out[3, query] = prober.states[0].norm

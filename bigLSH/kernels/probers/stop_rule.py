@@ -25,13 +25,17 @@ from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 STATE = np.dtype(
     [
         *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
-        *((name, "f8") for name in ("to_home", "home_radius", "enough", "bias", "most_spread")),
+        *(
+            (name, "f8")
+            for name in ("to_home", "home_radius", "norm", "enough", "bias", "most_spread")
+        ),
     ]
 )
 # What the trials at one rank showed, for usual queries and then for hard ones: g, t, and the widest
-# reach and the least gap that they cover. A reach of many times home's radius is isolated.
+# reach and the least gap that they cover. A reach of many times home's radius is isolated, and a
+# query of little norm lies amid all the data.
 USUAL_GAP, THRESHOLD, WIDEST, LEAST_GAP = range(4)
-HARD, MOST_ISOLATED, FIGURES = 4, 8, 9
+HARD, MOST_ISOLATED, LEAST_NORM, FIGURES = 4, 8, 9, 10
 UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
@@ -83,7 +87,8 @@ class Evidence(StopRule):
             return
         below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
         share, gap = place - int(place), state.to_home - reach
-        tier = HARD * (slot.refused > slot.admitted)  # no trial has most of its near rows hidden
+        # No usual trial has most of its near rows hidden.
+        tier = HARD * (slot.refused > slot.admitted or state.norm < below[LEAST_NORM])
         while True:
             threshold = _between(below, above, tier + THRESHOLD, share)
             is_seen = unit <= _between(below, above, tier + WIDEST, share)
