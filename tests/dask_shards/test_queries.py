@@ -136,3 +136,16 @@ def test_the_weakest_promise_stands_unless_near_has_a_hit(weaker, stronger):
     assert (merged.promise, merged.recall, merged.ids.tolist()) == (stronger, 0.9, [7])
     (merged,) = answers.any_hit([shard_said(stronger, 0.9), miss]).as_each()
     assert (merged.promise, merged.recall, len(merged)) == (weaker, 0.5, 0)
+
+
+def test_inner_product_merges_negative_distances(client, name, tmp_path):
+    rows, queries = GRID - 1, GRID[:6] - 0.5
+    sharded = bigLSH.dask.build(rows, name, client=client, shards=3, metric="dot")
+    single = bigLSH.build(rows, tmp_path / "single", metric="dot")
+    assert single.search(queries, 5).distances.max() < 0
+    assert_same(sharded.search(queries, 5, guarantee=True), single.search(queries, 5))
+    assert_same(sharded.within(queries, -1.5), single.within(queries, -1.5))
+    assert_same(sharded.near(queries, -9), single.near(queries, -9))
+    assert all(found.distances[0] <= -1 for found in sharded.near(queries, -1))
+    with pytest.raises(bigLSH.errors.InvalidInput, match="no meaning under metric='dot'"):
+        sharded.search(queries, c=2)
