@@ -6,7 +6,7 @@ from bigLSH.dataset.ids import as_text, encoded
 from bigLSH.dataset.schema import DELETED, ID_BYTES, IDS, POINTS, Schema
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs import MAX_ROWS, Block, Source, as_lossless
-from bigLSH.sets import Points, Sets
+from bigLSH.sets import Points, Sets, starts_of
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import Manifest
 
@@ -30,8 +30,8 @@ def append(draft: Draft, points: Points, ids: np.ndarray, expected_rows: int) ->
         draft.append(POINTS[0], points, expected_rows)
     if ids.dtype == object:
         texts = encoded(ids)
-        values, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
-        draft.append_ragged(IDS, values, offsets, expected_rows)
+        values = np.frombuffer(b"".join(texts), np.uint8)
+        draft.append_ragged(IDS, values, starts_of(list(map(len, texts))), expected_rows)
     else:
         if manifest.implicit_ids == manifest.rows:
             differing = np.flatnonzero(ids != np.arange(manifest.rows, manifest.rows + count))
