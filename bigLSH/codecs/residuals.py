@@ -18,6 +18,7 @@ from bigLSH.kernels.simd.lanes import (
     smaller,
     splat,
     store,
+    total,
 )
 from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
@@ -41,14 +42,17 @@ class Centres(Struct):
     steps: np.ndarray
 
     @step
-    def residual(self, vector: int, bucket: int, out: np.ndarray) -> None:
+    def residual(self, vector: int, bucket: int, out: np.ndarray) -> float:
+        """Return the vector's distance from the origin, which rounding errors go by."""
         origin = address_of(self.origins[self.group_of_panel[bucket // LANES]])
         offsets, rounded = address_of(self.offsets[bucket]), len(self.steps) > 0
-        size = splat(self.steps[bucket] if rounded else 1.0)
+        size, squares = splat(self.steps[bucket] if rounded else 1.0), splat(0.0)
         for i in range(0, len(out), LANES):
             relative = load(vector + 4 * i) - load(origin + 4 * i)
             offset = load_int8(offsets + i) if rounded else load(offsets + 4 * i)
             store(address_of(out) + 4 * i, relative - size * offset)
+            squares = multiply_add(relative, relative, squares)
+        return total(squares) ** 0.5
 
 
 @step

@@ -304,9 +304,11 @@ class SignScanner(Scanner[CodeFilter]):
         figures, tables = self.figures[probe.slot], address_of(self.tables[probe.slot])
         self.to_centre, self.centre_slack = probe.to_centre, probe.to_centre_error
         if len(self.centres.offsets):
-            self.centres.residual(query, probe.first_key, self.residual)
+            moved = _FLOAT_ROUNDING * self.centres.residual(query, probe.first_key, self.residual)
             self._prepare(probe.slot, address_of(self.residual))
-            self.to_centre, self.centre_slack = figures.squares, 0.0
+            figures.error += moved
+            self.to_centre = figures.squares
+            self.centre_slack = 2 * moved * math.sqrt(figures.squares)
         self.to_centre *= 1 - _FLOAT_ROUNDING
         # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
         self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)

@@ -17,12 +17,6 @@ def padded(count: int) -> int:
     return -(-count // PANEL) * PANEL
 
 
-def as_panels(matrix: np.ndarray, width: int = PANEL, fill: float = 0) -> np.ndarray:
-    """(dim, columns) as (panels, dim, width), with `fill` in the columns added."""
-    extended = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % width)), constant_values=fill)
-    return np.ascontiguousarray(extended.reshape(len(matrix), -1, width).transpose(1, 0, 2))
-
-
 @step
 def project_one(vector: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
     for panel in range(len(panels)):

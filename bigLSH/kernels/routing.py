@@ -95,6 +95,9 @@ class Level(Struct):
                 found = (_to_panel(relative, panel) + padding) * splat(
                     1 - certain * _FLOAT_ROUNDING
                 )
+                if certain:  # taking the origin away rounded the query by a share of that distance
+                    found = larger(root(found) - splat(1e-6 * math.sqrt(length)), splat(0))
+                    found = found * found
             store(address_of(out[first:]), larger(found, splat(0)))
         return size if len(self.steps) else 0.0
 

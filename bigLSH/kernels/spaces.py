@@ -29,6 +29,7 @@ from bigLSH.kernels.simd.wide import FLOAT64, load_wide
 # Clipping only shortens distances, and keeps sums of squares finite in float32.
 LARGEST = 1e15
 _ROUNDING = 2e-6  # many times float32's relative error
+_LEAST_REACH = 1e-17  # the squares of shorter lengths lose their digits in float32
 # What `reach` needs to know of a query.
 PLACED = np.dtype([("norm", "f8"), ("shift", "f8")])
 
@@ -75,7 +76,8 @@ class Space(Struct):
         return distance
 
     def reach(self, distance: float, placed: np.record) -> float:
-        return self.length(distance) * self.scale * (1 + 10 * _ROUNDING) + _ROUNDING * placed.norm
+        rounding = _ROUNDING * placed.norm + _LEAST_REACH
+        return self.length(distance) * self.scale * (1 + 10 * _ROUNDING) + rounding
 
     def unit(self, reach: float) -> float:
         """The length against which a query judges how much farther one centre is than another."""

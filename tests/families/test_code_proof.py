@@ -64,3 +64,18 @@ def test_guarantee_at_build_proves_by_default_and_a_radius_still_gives_tables(tm
     for name, terms in (("radius", {"radius": 1}), ("family", {"family": "e2lsh"})):
         index = bigLSH.build(points[:2000], tmp_path / name, guarantee=True, **terms)
         assert index.info()["family"] == "e2lsh"
+
+
+@pytest.mark.parametrize(("dim", "spread", "core"), [(128, 1e-2, 0.0), (3, 1e-3, 1e-8)])
+def test_rows_at_the_median_are_found_in_a_group_whose_centre_is_elsewhere(
+    tmp_path, dim, spread, core
+):
+    """The query's own length then says nothing of how much routing rounds it."""
+    rng = np.random.default_rng(1)
+    points = rng.normal(size=(40, dim))[rng.integers(40, size=6000)]
+    points += spread * rng.normal(size=points.shape)
+    points[:1500] = core * rng.normal(size=(1500, dim))
+    index = bigLSH.build(points, tmp_path)
+    for guarantee in (True, False):
+        found = index.within(points[:20], 0, guarantee=guarantee)
+        assert all(row in own.ids for row, own in enumerate(found))

@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.calling import generators, quick
 
-from bigLSH.kernels.linear import as_panels, padded, project
+from bigLSH.kernels.linear import padded, project
 
 
 def projected(vectors, matrix):
     out = np.full((len(vectors), padded(matrix.shape[1])), np.nan, np.float32)
-    project(vectors, as_panels(matrix), out)
+    panels = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 32))).reshape(len(matrix), -1, 32)
+    project(vectors, np.ascontiguousarray(panels.swapaxes(0, 1)), out)
     return out
 
 

@@ -109,7 +109,9 @@ class Calibration:
                 count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
                 if tried[:count].any():
                     figures = kth[:count], units[:count], tried[:count]
-                    _raise(fitted, self._trial(own, *figures, gap, k, bool(by_radius)))
+                    _raise(
+                        fitted, self._trial(own, *figures, gap, k, bool(by_radius), bool(is_hard))
+                    )
         return row, thresholds
 
     def _evidence(self, own: Trials, kth: np.ndarray) -> np.ndarray:
@@ -127,6 +129,7 @@ class Calibration:
         usual_gap: float,
         k: int,
         by_radius: bool,
+        is_hard: bool,
     ) -> Callable[[float, float], float]:
         """A function of rising thresholds: the least miss that may be promised at each."""
         missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
@@ -149,7 +152,7 @@ class Calibration:
             is_found = np.arange(k) < hits.stats["count"][:, None]
             is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
             missed[short] = 1 - is_found.mean(axis=1)
-            return max(budget.reached(missed, own.is_usual, parts), 1e-4)
+            return max(budget.reached(missed, own.is_usual, is_hard, parts), 1e-4)
 
         return reached
 
