@@ -88,7 +88,7 @@ def _of_objects(cells: list[Any]) -> Any:
     if gaps or len(set(kinds.values())) > 1:  # pandas marks a missing string with NaN too
         is_gap = (type(c) in gaps or (isinstance(c, float) and c != c) for c in cells)
         cells = [None if gap else cell for cell, gap in zip(cells, is_gap, strict=True)]
-    first = ""
+    first, nanoseconds = "", np.zeros(len(cells), "m8[ns]")
     for place, cell in enumerate(cells if classes - {int, float} and classes != {str} else ()):
         if cell is None:
             continue
@@ -97,6 +97,10 @@ def _of_objects(cells: list[Any]) -> Any:
             kind += " with a time zone"
         if not kind or kind != (first := first or kind):
             raise Unfit(place, f"the rows before it have {first}" if kind else _STORABLE)
+        if isinstance(cell, Decimal) and cell.is_finite() and Decimal(repr(_plain(cell))) != cell:
+            raise Unfit(place, "no float64 has all its digits")
+        if kind.startswith("timestamps"):
+            nanoseconds[place] = _nanoseconds(cell)
         cells[place] = _plain(cell)
     if first == "objects":
         return columns_of(cells)
@@ -104,7 +108,19 @@ def _of_objects(cells: list[Any]) -> Any:
     why = _STORABLE
     if set(kinds.values()) == {"numbers"}:
         why = "neither int64 nor float64 holds it and the rows before it exactly"
-    return attempted(lambda part: pa.array(part, wanted), cells, why)
+    array = attempted(lambda part: pa.array(part, wanted), cells, why)
+    if nanoseconds.any():
+        finer = pa.timestamp("ns", array.type.tz)
+        array = attempted(lambda part: part.cast(finer), array, f"it does not fit {finer}")
+        return pa.compute.add(array, nanoseconds)
+    return array
+
+
+def _nanoseconds(time: Any) -> Any:
+    """Past its microsecond, which is as far as pyarrow reads an object."""
+    if isinstance(time, np.datetime64):
+        return 0 if np.isnat(time) else time - time.astype("datetime64[us]")
+    return getattr(time, "nanosecond", 0)
 
 
 def _plain(cell: Any) -> Any:
@@ -115,7 +131,7 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, Set):
         return sorted(cell, key=str)
     if isinstance(cell, Decimal):
-        return float(cell)
+        return int(cell) if cell.as_tuple().exponent == 0 else float(cell)
     return str(cell) if isinstance(cell, UUID) else cell
 
 

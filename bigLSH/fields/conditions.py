@@ -79,8 +79,10 @@ def _failure(error: Exception) -> InvalidInput:
 
 
 def _choices(value: Any) -> list[Any]:
-    for method in ("to_pylist", "tolist"):
-        if hasattr(value, method) and not isinstance(value, np.datetime64):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype == "datetime64[ns]":
+        return list(np.ravel(value))  # `tolist` would make integers of them
+    for method in ("to_pylist", "as_py", "tolist"):
+        if hasattr(value, method):
             value = getattr(value, method)()
     is_one = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
     return [value] if is_one else list(value)
