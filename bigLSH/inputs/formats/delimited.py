@@ -12,11 +12,19 @@ import numpy as np
 from bigLSH.errors import InvalidInput
 from bigLSH.fields.cells import Untyped
 from bigLSH.inputs.bits import exact_number
-from bigLSH.inputs.cells import are_mostly_numbers, parse_numbers, preview
+from bigLSH.inputs.cells import are_mostly_numbers, is_number, parse_numbers, preview
 from bigLSH.inputs.choice import Choice
-from bigLSH.inputs.columns import NUMERIC, Column, dig
+from bigLSH.inputs.columns import Column, dig
 from bigLSH.inputs.files import File
-from bigLSH.inputs.formats.layout import Layout, Row, csv_reader, find_delimiter, find_layout
+from bigLSH.inputs.formats.layout import (
+    Layout,
+    Row,
+    are_comma_numbers,
+    csv_reader,
+    find_delimiter,
+    find_layout,
+    is_spaced,
+)
 from bigLSH.inputs.formats.plain_rows import PlainRows
 from bigLSH.inputs.meaning import choose_columns
 from bigLSH.inputs.parts import Chunk, Part, Record, batched, empty_part, record_chunks
@@ -147,7 +155,7 @@ def _laid_out(
     file: File, head: list[str], reading: Reading
 ) -> tuple[_Text, list[Row], Layout | None]:
     delimiter = reading.delimiter or find_delimiter(head, reading)
-    spaced = 0 < head[0].count(delimiter) == head[0].count(f"{delimiter} ")  # as in "a, b, c"
+    spaced = is_spaced(head[0], delimiter)
     text = _Text(file, reading, delimiter, spaced or f'{delimiter} "' in head[0])
     sample = preview(text.rows(_PREVIEW_CHARACTERS))
     layout = find_layout(sample, delimiter, reading, file.name)
@@ -186,12 +194,12 @@ def _parser(name: str, layout: Layout, choice: Choice) -> Callable[[Row], Record
     pick, point_of = itemgetter(run) if adjacent else itemgetter(*places), choice.point_maker(name)
     are_numbers = choice.spread and not any(column.path for column in choice.points)
 
+    readers = {column.name: _field_reader(layout, column) for column in choice.fields}
+
     def parse_with_fields(row: Row) -> Record:
         if not layout.fits(row[1]):
             return parse(row)._replace(fields={})
-        return parse(row)._replace(
-            fields={c.name: _field(layout, c, row[1]) for c in choice.fields}
-        )
+        return parse(row)._replace(fields={name: read(row[1]) for name, read in readers.items()})
 
     def parse(row: Row) -> Record:
         line, cells = row
@@ -209,8 +217,18 @@ def _parser(name: str, layout: Layout, choice: Choice) -> Callable[[Row], Record
     return parse_with_fields if choice.fields or choice.reading.fields else parse
 
 
-def _field(layout: Layout, column: Column, cells: list[str]) -> Any:
-    cell = layout.id(cells[column.place])
-    if column.path:
-        return dig(cell, column.path)
-    return Untyped(layout.numbers([cell])[0] if column.kind in NUMERIC else cell)
+def _field_reader(layout: Layout, column: Column) -> Callable[[list[str]], Any]:
+    """A decimal comma becomes a point only in a column of numbers: 01.02.2024 must not change."""
+    has_numbers = layout.decimal_comma and are_comma_numbers(map(str, column.sample))
+
+    def read(cells: list[str]) -> Any:
+        cell = layout.id(cells[column.place])
+        if column.path:
+            return dig(cell, column.path)
+        if layout.decimal_comma and "." in cell and is_number(cell):
+            return cell  # 1.000 may be a thousand here, so it stays text
+        if has_numbers and are_comma_numbers([cell]):
+            cell = layout.numbers([cell])[0]
+        return Untyped(cell) or None
+
+    return read

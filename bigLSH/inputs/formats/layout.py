@@ -55,6 +55,10 @@ class Layout:
         return cell.strip(" ") if self.spaced else cell
 
 
+def are_comma_numbers(cells: Iterable[str]) -> bool:
+    return all(_DECIMAL_COMMA.fullmatch(cell) or _INTEGER.fullmatch(cell) for cell in cells)
+
+
 def csv_reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
     if csv.field_size_limit() < MAX_LINE:  # one setting for the process, so it is only raised
         csv.field_size_limit(MAX_LINE)
@@ -84,6 +88,11 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
     if bare[-1].strip() == "_" and not is_text:  # one cell, whose commas are its own
         return "\t"
     return ";" if reading.decimal == "," else usual
+
+
+def is_spaced(line: str, delimiter: str) -> bool:
+    """As in "a, b, c"."""
+    return 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
 def _splits_evenly(lines: list[str], delimiter: str) -> bool:
