@@ -15,7 +15,6 @@ from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, WrongType
 from bigLSH.families.learned.trials import MOST_GIVEN
 from bigLSH.fields.names import ALL_FIELDS, ID, chosen_names
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
-from bigLSH.inputs.given_fields import open_fields
 from bigLSH.inputs.ids import as_id_lists
 from bigLSH.kernels.request import ALL, ANY, NEAREST, NEVER, Request
 from bigLSH.lazy import lazy
@@ -311,11 +310,9 @@ class Index:
 
         `fields` has a row for each id. With None for `ids`, they are in its `id_column`.
         """
-        job, given = self._job({}), open_fields(fields, Reading())
-        ids = ids.ids() if isinstance(ids, Subset) else ids
-        return updating.update(
-            self.path, id_column if ids is None else as_ids(ids), given, job, lossy
-        )
+        job, ids = self._job({}), ids.ids() if isinstance(ids, Subset) else ids
+        chosen = None if ids is None else as_ids(ids)
+        return updating.update(self.path, chosen, fields, id_column, job, lossy)
 
     def delete(self, ids: Rows = None, *, where: Where = None) -> int:
         """Remove rows in one durable commit, and return how many existed.

@@ -1,9 +1,13 @@
 """Reading a table that holds only fields, a piece at a time."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow, require
@@ -11,12 +15,14 @@ from bigLSH.fields.cells import Untyped, columns_of
 from bigLSH.inputs.field_tables import Cells
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import file_at, format_of
-from bigLSH.inputs.formats.layout import csv_reader
+from bigLSH.inputs.formats.layout import csv_reader, find_delimiter, is_spaced
 from bigLSH.inputs.locations import Location
 from bigLSH.inputs.parts import batched
 from bigLSH.inputs.reading import Reading, flag
 
 Pieces = Iterator[tuple[int, Cells]]  # (rows, their cells) in turn
+
+ABSENT = "\0"  # before a key, it names the column that tells which records lack that key
 
 _TABLES = ("parquet", "arrow", "csv", "tsv", "jsonl")
 _FILE_ROWS, _TEXT_BYTES = 4096, 1 << 20
@@ -28,18 +34,30 @@ def of_batches(batches: Iterable[Any]) -> Pieces:
         yield len(batch), {name: batch.column(name) for name in names}
 
 
-def of_records(records: Iterable[Any]) -> Pieces:
-    return ((len(batch), columns_of(batch)) for batch in batched(records, _TEXT_BYTES))
+def of_records(records: Iterable[Any], marks_absent: bool) -> Pieces:
+    for batch in batched(records, _TEXT_BYTES):
+        cells: dict[str, Any] = columns_of(batch)
+        if marks_absent:
+            keys = [set(_keys_of(record or {})) for record in batch]
+            for key in set.union(*keys) - set.intersection(*keys):
+                cells[ABSENT + key] = np.array([key not in own for own in keys])
+        yield len(batch), cells
 
 
-def of_file(path: Location, reading: Reading) -> Callable[[], Pieces]:
+def _keys_of(record: Mapping[Any, Any], parent: str = "") -> Iterator[str]:
+    for key, cell in record.items():
+        name = f"{parent}{key}"
+        yield from _keys_of(cell, f"{name}.") if isinstance(cell, Mapping) else [name]
+
+
+def of_file(path: Location, reading: Reading, marks_absent: bool) -> Callable[[], Pieces]:
     if format_of(path.name) not in _TABLES:
         raise InvalidInput(f"{path}: a file of {flag('fields')} must be {', '.join(_TABLES)}")
     file, form = file_at(path, None)
     if form in ("parquet", "arrow"):
         return lambda: of_batches(_batches(file, form))
     read = _json_records if form == "jsonl" else partial(_csv_records, form)
-    return lambda: of_records(read(file, reading))
+    return lambda: of_records(read(file, reading), marks_absent and form == "jsonl")
 
 
 def _batches(file: File, form: str) -> Iterator[Any]:
@@ -78,12 +96,24 @@ def _json_records(file: File, reading: Reading) -> Iterator[Any]:
 
 
 def _csv_records(form: str, file: File, reading: Reading) -> Iterator[Any]:
-    delimiter = reading.delimiter or ("," if form == "csv" else "\t")
-    rows = csv_reader(file.lines(reading.encoding), delimiter, strict=True)
-    names: list[str] = next(rows, [])
-    if len(set(names)) < len(names):
+    lines = iter(file.lines(reading.encoding))
+    top = next(filter(str.strip, lines), "\n")
+    as_text = replace(reading, kind="sets", format=form)  # only the header is evidence
+    delimiter = reading.delimiter or find_delimiter([top], as_text)
+    top = "\n" if top.lower().startswith("sep=") else top  # Excel's hint
+    spaced = is_spaced(top, delimiter)
+    rows = csv_reader(chain([top], lines), delimiter, strict=True, skipinitialspace=spaced)
+    names = [name.strip() for name in next(filter(None, rows), [])]
+    if len(set(named := list(filter(None, names)))) < len(named):
         raise InvalidInput(f"{file.name} repeats a name in its header; rename that column")
-    for cells in filter(None, rows):
+    blank = 0
+    for cells in rows:
+        if not cells:
+            blank += 1
+            continue
+        if len(names) == 1:  # an empty cell is then an empty line, though not at the file's end
+            yield from [{names[0]: None}] * blank
+        blank = 0
         if len(cells) != len(names):
             raise InvalidInput(
                 f"{file.name}, line {rows.line_num} has {len(cells)} cells under a header of "

@@ -95,13 +95,14 @@ def with_fields(reading: Reading, fields: Any) -> tuple[Reading, GivenFields | N
     return replace(reading, fields=names or (), known_fields=()), given
 
 
-def open_fields(fields: Any, reading: Reading) -> GivenFields:
+def open_fields(fields: Any, reading: Reading, marks_absent: bool = False) -> GivenFields:
+    """`marks_absent` tells a key that a record lacks from one whose value is null."""
     if isinstance(fields, GivenFields):
         return fields
     arrow()
     if isinstance(fields, str | os.PathLike):
         path = location(fields)
-        return GivenFields(str(path), None, of_file(path, reading), path)
+        return GivenFields(str(path), None, of_file(path, reading, marks_absent), path)
     if hasattr(fields, "iloc"):
         frame = fields if fields.ndim == 2 else fields.to_frame()
         return _from_columns(dict(frame.items()), len(frame))
@@ -115,7 +116,7 @@ def open_fields(fields: Any, reading: Reading) -> GivenFields:
         names = getattr(fields, "column_names", ())
         return GivenFields("fields", count, lambda: of_batches(stream(fields)), names=names)
     if isinstance(fields, Sequence) and all(isinstance(r, Mapping | None) for r in fields):
-        return GivenFields("fields", len(fields), lambda: of_records(fields))
+        return GivenFields("fields", len(fields), lambda: of_records(fields, marks_absent))
     raise WrongType(
         f"fields cannot be read from this {type(fields).__name__}; give names of columns, a dict "
         "of columns, a table, a list of dicts or a file"

@@ -165,8 +165,8 @@ class Source:
                     yield from FieldCursor(tables, first).attach(block)
                 elif chunk.fields is None and self._reading.fields:
                     raise InvalidInput(
-                        f"{part.name} has no named columns to keep; give {flag('fields')} a table "
-                        "or a file with a row for each point"
+                        f"{part.name} has no named columns to keep; give {flag('fields')} a table, "
+                        "or a file that exists, with a row for each point"
                     )
                 else:
                     yield block

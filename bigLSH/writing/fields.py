@@ -13,12 +13,15 @@ from bigLSH.dataset.dataset import Dataset
 from bigLSH.dataset.field_appending import append_field
 from bigLSH.dataset.fields import Fields
 from bigLSH.errors import InvalidInput
+from bigLSH.extras import arrow
 from bigLSH.fields import casting, types
 from bigLSH.fields.cells import described
 from bigLSH.fields.types import NULL, UNTYPED, Unfit
 from bigLSH.inputs.field_tables import refusal
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import FORMAT_VERSION, Field
+
+Kept = dict[str, tuple[np.ndarray, Any]]  # a field's rows that take other values, and the values
 
 MAX_FIELDS = 1000  # each takes files, and maps in every reader
 
@@ -30,7 +33,9 @@ class FieldWriter:
         fixed = [name for name, field in self._fields.items() if field.type != NULL]
         self._fixed = set(draft.progress.setdefault("fixed_fields", fixed))
 
-    def append(self, table: Any, start: int, locate: Callable[[int], str]) -> None:
+    def append(
+        self, table: Any, start: int, locate: Callable[[int], str], kept: Kept | None = None
+    ) -> None:
         """The fields of the rows from `start` on."""
         for name, column in zip(table.column_names, table.columns, strict=True):
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -43,6 +48,8 @@ class FieldWriter:
                 value = array[unfit.place].as_py()
                 value = value.decode() if isinstance(value, bytes) else value
                 raise refusal(described(unfit, name, value), locate(unfit.place)) from None
+            if kept and name in kept:
+                array = arrow().compute.if_else(*kept[name], array)
             field, expected = self._fields[name], self._expected_rows
             self._fields[name] = append_field(self._draft, field, array, start, expected)
 

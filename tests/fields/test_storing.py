@@ -341,3 +341,60 @@ def test_format_1_takes_fields_once_it_is_compacted(tmp_path):
     index.compact()
     index.update(own, {"year": 1})
     assert index.select("year = 1").ids().tolist() == own.tolist()
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_an_update_leaves_the_keys_that_a_record_lacks(as_file):
+    before = {"year": 1, "tags": ["a"], "meta": {"x": 1, "y": 2}}
+    bigLSH.build(vectors(4), "i", fields=[before] * 4)
+    records = [{"year": 9}, {"tags": [], "meta": {"x": 7}}, {"year": None, "meta": None}]
+    Path("new.jsonl").write_text("\n".join(map(json.dumps, records)))
+    index = bigLSH.open("i", "r+")
+    index.update([0, 1, 2], "new.jsonl" if as_file else records)
+    index.update([3], {"meta": None})
+    assert index.read(range(4)).drop_columns("id").to_pydict() == {
+        "year": [9, 1, None, 1],
+        "tags": [["a"], [], ["a"], ["a"]],
+        "meta.x": [1, 7, None, None],
+        "meta.y": [2, 2, None, None],
+    }
+
+
+def test_a_table_from_read_goes_back_without_its_ids_becoming_a_field():
+    bigLSH.build(vectors(3), "i", ids=["a", "b", "c"], fields={"n": [1, 2, 3]})
+    index = bigLSH.open("i", "r+")
+    index.update(["a", "b"], index.read(["a", "b"]))
+    assert index.select("id = 'c'").ids().tolist() == ["c"]
+    with pytest.raises(InvalidInput, match="row 0 has the id 'a', and is given for 'b'"):
+        index.update(["b", "a"], index.read(["a", "b"]))
+
+
+def test_nanoseconds_and_decimals_are_not_rounded():
+    time = np.datetime64("2020-01-01T00:00:00.000000123")
+    times = [time, pd.Timestamp(time), pd.Timestamp("2020-01-01"), None]
+    index = bigLSH.build(vectors(4), "i", fields={"at": times, "n": Decimal(2**60 + 1)})
+    for asked in (time, pd.Timestamp(time), np.array([time])):
+        assert index.select({"at": asked, "n": 2**60 + 1}).ids().tolist() == [0, 1]
+    with pytest.raises(InvalidInput, match="all its digits"):
+        bigLSH.build(vectors(1), "j", fields={"n": Decimal("0.12345678901234567891")})
+
+
+def test_text_beside_decimal_commas_is_not_changed():
+    Path("a.csv").write_text(
+        "x;y;day;price;count\n0,5;1,5;01.02.2024;1,5;1.000\n0,25;2,5;03.02.2024;;2.500\n"
+    )
+    index = bigLSH.build("a.csv", "i", fields=["day", "price", "count"], decimal=",")
+    assert stored(index) == [
+        {"day": "01.02.2024", "price": 1.5, "count": "1.000"},
+        {"day": "03.02.2024", "price": None, "count": "2.500"},
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["n;t\n1;a\n;\n3;c", "sep=|\nn|t\n1|a\n|\n3|c", "n, t\n1, a\n,\n3, c", "n\n1\n\n3\n\n"]
+)
+def test_a_csv_of_fields_may_have_other_delimiters_and_empty_rows(text):
+    Path("f.csv").write_text(text)
+    rows = stored(bigLSH.build(vectors(3), "i", fields="f.csv"))
+    assert [row["n"] for row in rows] == [1, None, 3]
+    assert "t" not in text or [row["t"] for row in rows] == ["a", None, "c"]
