@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, overloa
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigLSH import checks, families, info, options, warming
+from bigLSH import checks, info, options, warming
 from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, WrongType
 from bigLSH.families.learned.trials import MOST_GIVEN
 from bigLSH.fields.names import ALL_FIELDS, ID, chosen_names
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
-from bigLSH.inputs.ids import as_id_lists
-from bigLSH.kernels.request import ALL, ANY, NEAREST, NEVER, Request
+from bigLSH.kernels.request import ALL, ANY, NEAREST
 from bigLSH.lazy import lazy
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.options import AddOptions, BuildOptions, JobOptions, spelled_out
 from bigLSH.progress import Progress
 from bigLSH.resources import DEFAULT_MEMORY, format_size, memory_cap, parse_size, thread_count
 from bigLSH.results import Result, as_table
-from bigLSH.searching import dedup, engine, join, queries
-from bigLSH.searching.filters import Passing
-from bigLSH.searching.narrowing import Narrowing, Subset
+from bigLSH.searching import dedup, engine, join
+from bigLSH.searching.asking import Asking, deadline_of, radius_of
+from bigLSH.searching.narrowing import Subset
+from bigLSH.searching.queries import plan_near, plan_search
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     import pyarrow
     import zarr
 
-_MOST_PLANS = 256
 _OnIds = Callable[[np.ndarray], object]
 Where: TypeAlias = "str | Mapping[str, Any] | pyarrow.compute.Expression | None"
 Rows: TypeAlias = ArrayLike | Subset | None
@@ -122,19 +121,13 @@ class Index:
         timeout: float | None = None,
     ) -> Result:
         """The k nearest rows. With `c`, each may be up to c times further than the true one."""
-        deadline = NEVER if timeout is None else _deadline(timeout)
+        deadline = deadline_of(timeout)
         view, batch, single = self._prepare(q)
         k, c = checks.whole("k", k, 1, MAX_K), factor(view.settings.metric, c)
         terms = NEAREST, k, math.inf, c, recall, guarantee, threads
+        asked = where, only, exclude, exclude_each, fields
         try:
-            if not (where is only is exclude is exclude_each is fields is None):
-                asked = where, only, exclude, exclude_each, fields
-                return self._ask(view, batch, single, queries.plan_search, terms, deadline, *asked)
-            planned = self._plan(view, queries.plan_search, terms, None, deadline)
-            hits = engine.answer(view, batch, planned)
-            if single:
-                return queries.one_result(view, planned, hits)
-            return queries.answers(view, planned, hits).as_batch()
+            return self._asking.ask(view, batch, single, plan_search, terms, deadline, asked)
         except MemoryError:
             size = format_size(16 * k * len(batch))
             raise NotEnoughMemory(f"the answer takes {size}; ask in smaller batches") from None
@@ -155,11 +148,11 @@ class Index:
         timeout: float | None = None,
     ) -> Result | list[Result]:
         """Every row within r, inclusive: a Result, or a list of them for a batch."""
-        deadline = _deadline(timeout)
+        deadline = deadline_of(timeout)
         view, batch, single = self._prepare(q)
-        terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
+        terms = ALL, 1, radius_of(view, r), 1.0, recall, guarantee, threads
         asked = where, only, exclude, exclude_each, fields
-        return self._ask(view, batch, single, engine.plan, terms, deadline, *asked)
+        return self._asking.ask(view, batch, single, engine.plan, terms, deadline, asked)
 
     def near(
         self,
@@ -182,16 +175,16 @@ class Index:
 
         Returns a Result, or a list of them for a batch.
         """
-        deadline = _deadline(timeout)
+        deadline = deadline_of(timeout)
         view, batch, single = self._prepare(q)
-        r, c = _radius(view, r), factor(view.settings.metric, c, view.settings.c)
+        r, c = radius_of(view, r), factor(view.settings.metric, c, view.settings.c)
         terms = ANY, 1, c * r, c, recall, guarantee, threads, r, bool(give_up), recall is None
         asked = where, only, exclude, exclude_each, fields
-        return self._ask(view, batch, single, queries.plan_near, terms, deadline, *asked)
+        return self._asking.ask(view, batch, single, plan_near, terms, deadline, asked)
 
     def select(self, where: Where = None, only: Rows = None, exclude: Rows = None) -> Subset:
         """Resolve a filter once, for `only=` or `exclude=`. It follows later commits."""
-        return Subset(self, self._narrowing, where, only, exclude)
+        return Subset(self, self._asking.narrowing, where, only, exclude)
 
     def pairs(
         self,
@@ -205,7 +198,8 @@ class Index:
         threads: int | None = None,
     ) -> Iterator[join.Pairs]:
         """Blocks of (a, b, distance): each pair of ids within r, once, the earlier row first."""
-        return join.pairs(self._join(r, recall, guarantee, threads, where, only, exclude))
+        terms = r, recall, guarantee, threads, where, only, exclude
+        return join.pairs(self._asking.join(self._reader.view(), *terms))
 
     def groups(
         self,
@@ -225,9 +219,8 @@ class Index:
         """
         require_duplicates(self._reader.manifest().settings["metric"])
         folder = self._scratch or self.path.parent
-        return dedup.Dedup(
-            self._join(r, recall, guarantee, threads, where, only, exclude), folder
-        ).groups()
+        terms = r, recall, guarantee, threads, where, only, exclude
+        return dedup.Dedup(self._asking.join(self._reader.view(), *terms), folder).groups()
 
     @overload
     def add(
@@ -319,7 +312,8 @@ class Index:
 
         Given both `ids` and `where`, it removes the rows with those ids that pass.
         """
-        return changes.delete(self.path, self._narrowing.doomed(ids, where), self._job({}))
+        doomed = self._asking.narrowing.doomed(ids, where)
+        return changes.delete(self.path, doomed, self._job({}))
 
     @spelled_out
     def compact(self, **keywords: Unpack[JobOptions]) -> None:
@@ -331,13 +325,7 @@ class Index:
     def calibrate(self, queries: Any) -> None:
         """Have real queries join the trials of the stop rule, now and after every later change."""
         job, (view, batch, _) = self._job({}), self._prepare(queries)
-        family = view.family or families.choose(view.settings)
-        if family.promise == "proved" or not isinstance(batch, np.ndarray):
-            raise InvalidInput(f"{self.path} proves its recall for any query; leave calibrate out")
-        if not len(batch):
-            raise InvalidInput("there is no query to calibrate on; give a few hundred")
-        chosen = np.linspace(0, len(batch) - 1, min(len(batch), MOST_GIVEN)).astype(np.int64)
-        changes.calibrate(self.path, batch[chosen], job)
+        changes.calibrate(self.path, changes.trial_queries(view, batch), job)
 
     def warmup(self) -> None:
         """Compile and load all that this index's calls can need; under "r+", its changes too.
@@ -419,8 +407,8 @@ class Index:
         return Budget(memory_cap(self._memory))
 
     @lazy
-    def _narrowing(self) -> Narrowing:
-        return Narrowing(self._budget)
+    def _asking(self) -> Asking:
+        return Asking(self._budget, self._threads)
 
     @property
     def _scratch(self) -> Path | None:
@@ -435,57 +423,6 @@ class Index:
             reading = options.query_reading(view.manifest.settings | names)
             self._query_reading = view.manifest, reading
         return view, *as_queries(q, reading, view.manifest.dim)
-
-    def _ask(
-        self,
-        view: View,
-        batch: Points,
-        single: bool,
-        planner: Callable[..., engine.Plan],
-        terms: tuple[Any, ...],
-        deadline: int,
-        *asked: Any,
-    ) -> Any:
-        where, only, exclude, each, fields = asked
-        names = [] if fields is None else chosen_names(fields, view.fields.types)
-        lists = None if each is None else as_id_lists(each, len(batch), single)
-        least = terms[1] if terms[0] == NEAREST else 0
-        passing = self._narrowing.passing(view, where, only, exclude, lists, deadline, least)
-        planned = self._plan(view, planner, terms, passing, deadline)
-        return queries.results(view, planned, batch, single, names, not passing or passing.is_whole)
-
-    def _plan(
-        self,
-        view: View,
-        planner: Callable[..., engine.Plan],
-        terms: tuple[Any, ...],
-        passing: Passing | None = None,
-        deadline: int = NEVER,
-    ) -> engine.Plan:
-        """`terms` are those of a Request, and then the planner's own. Untimed plans are kept."""
-        wanted, k, limit, c, recall, guarantee, threads = terms[:7]
-        recall = view.settings.recall if recall is None else checks.recall(recall)
-        threads = self._threads if threads is None else checks.whole("threads", threads, 1, 4096)
-        if guarantee is not None and not isinstance(guarantee, bool | np.bool_):
-            raise WrongType(f"guarantee={guarantee!r} is not valid; give True or False")
-        plans = view.plans if passing is None else passing.plans
-        if deadline == NEVER and (planned := plans.get(terms)):
-            return planned
-        chosen = view.everything if passing is None else passing.selection
-        guarantee = view.settings.guarantee if guarantee is None else bool(guarantee)
-        request = Request(wanted, chosen, recall, guarantee, k, limit, c, NEVER, deadline, threads)
-        planned = planner(view, request, *terms[7:])
-        if deadline == NEVER:
-            if len(plans) >= _MOST_PLANS:
-                plans.clear()
-            plans[terms] = planned
-        return planned
-
-    def _join(self, r: Any, recall: Any, guarantee: Any, threads: Any, *filters: Any) -> join.Join:
-        view = self._reader.view()
-        terms = ALL, 1, _radius(view, r), 1.0, recall, guarantee, threads
-        passing = self._narrowing.as_bitmap(view, *filters)
-        return join.Join(view, self._plan(view, engine.plan, terms, passing).request, self._budget)
 
     def _job(self, keywords: Any) -> Job:
         if self.mode != "r+":
@@ -508,20 +445,6 @@ class Index:
         opened = open_source(source, reading, ids, fields=fields)
         lossy = keywords.get("lossy", False)
         return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids)
-
-
-def _deadline(timeout: Any) -> int:
-    if timeout is None:
-        return NEVER
-    return engine.now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
-
-
-def _radius(view: View, r: Any) -> float:
-    if r is not None:
-        return checks.distance("r", r, view.metric.least)
-    if view.settings.radius is None:
-        raise InvalidInput("this index was built without a radius; give r= (-r)")
-    return view.settings.radius
 
 
 def _as_given(view: View, points: Points) -> Any:

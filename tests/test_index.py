@@ -84,7 +84,7 @@ def test_a_timeout_gives_the_best_so_far(index):
 def ticks(monkeypatch):
     """The scan's clock, which passes any deadline after as many readings as the list holds."""
     left = []
-    monkeypatch.setattr("bigLSH.index._deadline", lambda timeout: engine.NEVER - 1)
+    monkeypatch.setattr("bigLSH.index.deadline_of", lambda timeout: engine.NEVER - 1)
     monkeypatch.setattr(engine, "now", lambda: left.pop() if left else engine.NEVER)
     monkeypatch.setattr(engine, "_SCAN_BLOCK_BYTES", 100_000)
     return left

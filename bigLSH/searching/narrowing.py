@@ -100,10 +100,8 @@ class Narrowing:
         each: list[np.ndarray] | None,
         deadline: int,
         least: int,
-    ) -> Passing | None:
-        """None if all rows do. Ids are looked up past the deadline to find `least` rows."""
-        if where is only is exclude is each is None:
-            return None
+    ) -> Passing:
+        """Ids are looked up past the deadline to find `least` rows."""
         only, exclude = _as_given(only), _as_given(exclude)
         found = self._for_all(view, where, only, exclude, deadline)
         if (

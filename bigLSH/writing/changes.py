@@ -6,13 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from bigLSH import families
 from bigLSH.dataset import appending
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.dataset.schema import ID_BYTES, POINTS, QUERIES, SOURCE_ROLES
 from bigLSH.errors import Damaged, InvalidInput
+from bigLSH.families.learned.trials import MOST_GIVEN
 from bigLSH.inputs import Block, Source
 from bigLSH.resources import format_size
 from bigLSH.searching.filters import RowFilter
+from bigLSH.searching.view import View
+from bigLSH.sets import Points
 from bigLSH.settings import Settings
 from bigLSH.store import disk, integrity
 from bigLSH.store.draft import Draft, writing
@@ -92,6 +96,17 @@ def delete(folder: Path, doomed: np.ndarray | RowFilter, job: Job) -> int:
             tables.update(draft, job)
             draft.commit()
         return count
+
+
+def trial_queries(view: View, batch: Points) -> np.ndarray:
+    """Those that `calibrate` keeps."""
+    folder = view.snapshot.folder
+    family = view.family or families.choose(view.settings)
+    if family.promise == "proved" or not isinstance(batch, np.ndarray):
+        raise InvalidInput(f"{folder} proves its recall for any query; leave calibrate out")
+    if not len(batch):
+        raise InvalidInput("there is no query to calibrate on; give a few hundred")
+    return batch[np.linspace(0, len(batch) - 1, min(len(batch), MOST_GIVEN)).astype(np.int64)]
 
 
 def calibrate(folder: Path, queries: np.ndarray, job: Job) -> None:

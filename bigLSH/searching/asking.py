@@ -1,0 +1,96 @@
+"""From a query's arguments to its plan and its results."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bigLSH import checks
+from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.fields.names import chosen_names
+from bigLSH.inputs.ids import as_id_lists
+from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
+from bigLSH.memory import Budget
+from bigLSH.searching import engine, queries
+from bigLSH.searching.filters import Passing
+from bigLSH.searching.join import Join
+from bigLSH.searching.narrowing import Narrowing
+from bigLSH.searching.view import View
+from bigLSH.sets import Points
+
+Planner = Callable[..., engine.Plan]
+Terms = tuple[Any, ...]  # those of a Request, and then the planner's own
+
+_MOST_PLANS = 256
+
+
+class Asking:
+    """An open index's queries."""
+
+    def __init__(self, budget: Budget, threads: int) -> None:
+        self.narrowing, self._budget, self._threads = Narrowing(budget), budget, threads
+
+    def ask(
+        self,
+        view: View,
+        batch: Points,
+        single: bool,
+        planner: Planner,
+        terms: Terms,
+        deadline: int,
+        asked: tuple[Any, ...],
+    ) -> Any:
+        where, only, exclude, each, fields = asked
+        names = [] if fields is None else chosen_names(fields, view.fields.types)
+        passing = None
+        if not (where is only is exclude is each is None):
+            lists = None if each is None else as_id_lists(each, len(batch), single)
+            least = terms[1] if terms[0] == NEAREST else 0
+            passing = self.narrowing.passing(view, where, only, exclude, lists, deadline, least)
+        planned = self._plan(view, planner, terms, passing, deadline)
+        return queries.results(view, planned, batch, single, names, not passing or passing.is_whole)
+
+    def join(
+        self, view: View, r: Any, recall: Any, guarantee: Any, threads: Any, *filters: Any
+    ) -> Join:
+        terms = ALL, 1, radius_of(view, r), 1.0, recall, guarantee, threads
+        passing = self.narrowing.as_bitmap(view, *filters)
+        planned = self._plan(view, engine.plan, terms, passing, NEVER)
+        return Join(view, planned.request, self._budget)
+
+    def _plan(
+        self, view: View, planner: Planner, terms: Terms, passing: Passing | None, deadline: int
+    ) -> engine.Plan:
+        """Untimed plans are kept."""
+        wanted, k, limit, c, recall, guarantee, threads = terms[:7]
+        recall = view.settings.recall if recall is None else checks.recall(recall)
+        threads = self._threads if threads is None else checks.whole("threads", threads, 1, 4096)
+        if guarantee is not None and not isinstance(guarantee, bool | np.bool_):
+            raise WrongType(f"guarantee={guarantee!r} is not valid; give True or False")
+        plans = view.plans if passing is None else passing.plans
+        if deadline == NEVER and (planned := plans.get(terms)):
+            return planned
+        chosen = view.everything if passing is None else passing.selection
+        guarantee = view.settings.guarantee if guarantee is None else bool(guarantee)
+        request = Request(wanted, chosen, recall, guarantee, k, limit, c, NEVER, deadline, threads)
+        planned = planner(view, request, *terms[7:])
+        if deadline == NEVER:
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            plans[terms] = planned
+        return planned
+
+
+def deadline_of(timeout: Any) -> int:
+    if timeout is None:
+        return NEVER
+    return engine.now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
+
+
+def radius_of(view: View, r: Any) -> float:
+    if r is not None:
+        return checks.distance("r", r, view.metric.least)
+    if view.settings.radius is None:
+        raise InvalidInput("this index was built without a radius; give r= (-r)")
+    return view.settings.radius
