@@ -1,57 +1,88 @@
-"""The simplest SQL as a pyarrow computation, which starts at once and is several times as fast.
+"""The simplest SQL as NumPy's and pyarrow's comparisons, which start at once and are faster.
 
-This takes DuckDB's parse tree, and only comparisons on which the two libraries agree: of an
-integer or string field with a literal of its own type. DuckDB evaluates every other condition.
+This takes DuckDB's parse tree, and only comparisons on which the libraries agree: of an integer
+or string field with a literal of its own type. DuckDB evaluates every other condition.
+Without NOT, a null may count as false from the start.
 """
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from operator import iand, ior
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bigLSH.extras import arrow
 from bigLSH.fields import types
 
 Node = dict[str, Any]
-Evaluate = Callable[[Any], Any]  # a table -> an array
+Columns = Mapping[str, Any]  # Arrow arrays of equal length
+Passes = Callable[[Columns, int], np.ndarray]  # and that length -> a flag for each row
 
-_FUNCTIONS = {
+_FUNCTIONS = {  # both libraries have these names
     "COMPARE_EQUAL": "equal",
     "COMPARE_NOTEQUAL": "not_equal",
     "COMPARE_LESSTHAN": "less",
     "COMPARE_LESSTHANOREQUALTO": "less_equal",
     "COMPARE_GREATERTHAN": "greater",
     "COMPARE_GREATERTHANOREQUALTO": "greater_equal",
-    "CONJUNCTION_AND": "and_kleene",
-    "CONJUNCTION_OR": "or_kleene",
 }
+_JOINS = {"CONJUNCTION_AND": iand, "CONJUNCTION_OR": ior}
+_LITERALS = {types.INTEGER: int, types.STRING: str}
 _MOST_IN_LIST = 8  # each takes a pass over the column
+
+
+class Test(NamedTuple):
+    """As in SQL, a row passes only where the condition is true, and not where it is null."""
+
+    names: list[str]  # the fields that it reads
+    passes: Passes
 
 
 class _NotSimple(Exception):
     pass
 
 
-def simple(tree: Node, known: Mapping[str, str]) -> tuple[list[str], Evaluate] | None:
-    """The fields that it reads, and its function. `known` has the type of each field."""
+def flags_of(found: Any) -> np.ndarray:
+    """Where an array of Arrow's booleans is true."""
+    if found.null_count == len(found):
+        return np.zeros(len(found), bool)
+    found = found.fill_null(False) if found.null_count else found
+    bits = np.unpackbits(np.frombuffer(found.buffers()[1], np.uint8), bitorder="little")
+    return bits[found.offset : found.offset + len(found)].view(bool)
+
+
+def compared(function: str, column: Any, value: Any) -> np.ndarray:
+    """The value is an Arrow scalar of the column's type, or an int for int64."""
+    if not isinstance(value, int) or column.null_count == len(column):
+        return flags_of(getattr(arrow().compute, function)(column, value))
+    # NumPy takes half of pyarrow's time.
+    numbers = np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
+    flags = getattr(np, function)(numbers, value)
+    return flags & flags_of(column.is_valid()) if column.null_count else flags
+
+
+def simple(tree: Node, literals: Sequence[int | str], known: Mapping[str, str]) -> Test | None:
+    """The tree must have $1, $2 and so on for all the literals. `known` has each field's type."""
     try:
-        evaluate = (translation := _Translation(known)).of(tree)
-        return list(translation.read), evaluate
+        passes = (translation := _Translation(literals, known)).of(tree)
     except (_NotSimple, LookupError, RecursionError):  # the tree's form is not a promised one
         return None
+    return None if translation.unused else Test(list(translation.read), passes)
 
 
-def _joined(kind: str, parts: list[Evaluate]) -> Evaluate:
-    join = getattr(arrow().compute, _FUNCTIONS[kind])
-    return lambda table: reduce(join, (part(table) for part in parts))
+def _joined(kind: str, parts: list[Passes]) -> Passes:
+    join = _JOINS[kind]
+    return lambda columns, rows: reduce(join, (part(columns, rows) for part in parts))
 
 
 class _Translation:
-    def __init__(self, known: Mapping[str, str]) -> None:
+    def __init__(self, literals: Sequence[int | str], known: Mapping[str, str]) -> None:
         self._fields = {name.lower(): (name, type_) for name, type_ in known.items()}
+        self.unused = {str(number): value for number, value in enumerate(literals, 1)}
         self.read: dict[str, None] = {}
 
-    def of(self, node: Node) -> Evaluate:
+    def of(self, node: Node) -> Passes:
         kind = node["type"]
         if node["class"] == "CONJUNCTION":
             return _joined(kind, list(map(self.of, node["children"])))
@@ -67,26 +98,15 @@ class _Translation:
             return _joined("CONJUNCTION_OR", parts)
         raise _NotSimple
 
-    def _compared(self, kind: str, column: Node, literal: Node) -> Evaluate:
-        if (column["class"], literal["class"]) != ("COLUMN_REF", "CONSTANT") or column[
-            "column_names"
-        ][1:]:
+    def _compared(self, kind: str, column: Node, literal: Node) -> Passes:
+        classes = column["class"], literal["class"]
+        if classes != ("COLUMN_REF", "PARAMETER") or column["column_names"][1:]:
             raise _NotSimple
         name, type_ = self._fields[column["column_names"][0].lower()]
+        function, value = _FUNCTIONS[kind], self.unused.pop(literal["identifier"])
+        if not isinstance(value, _LITERALS[type_]):
+            raise _NotSimple
+        if type_ == types.STRING:
+            value = arrow().scalar(value, types.arrow_type(type_))
         self.read[name] = None
-        compare = getattr(arrow().compute, _FUNCTIONS[kind])
-        value = arrow().scalar(_value(literal, type_), types.arrow_type(type_))
-        return lambda table: compare(table[name], value)
-
-
-def _value(constant: Node, type_: str) -> int | str:
-    if "literal" in constant:  # from DuckDB 2 on
-        kind, value = constant["literal"]["kind"], constant["literal"]["text"]
-    else:
-        kind, value = constant["value"]["type"]["id"], constant["value"]["value"]
-    if type_ == types.STRING and kind in ("STRING", "VARCHAR"):
-        return str(value)
-    is_integer = kind in ("INTEGER", "BIGINT") and re.fullmatch(r"-?[0-9]{1,18}", str(value))
-    if type_ == types.INTEGER and is_integer:
-        return int(value)
-    raise _NotSimple
+        return lambda columns, _: compared(function, columns[name], value)

@@ -1,10 +1,11 @@
 """The three forms of `where`. SQL is DuckDB's, and pyarrow evaluates the other two."""
 
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from operator import iand
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +13,20 @@ from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.extras import arrow, require
 from bigLSH.fields import casting, sql, types
 from bigLSH.fields.cells import arrays_of, described
+from bigLSH.fields.comparisons import Columns, Test, compared, flags_of
 from bigLSH.fields.names import unknown_field
 from bigLSH.fields.types import Unfit
 
 Types = Mapping[str, str]
 
 
-class Test(NamedTuple):
-    names: list[str]  # the fields that it reads
-    evaluate: Callable[[Any], Any]  # a table of those -> Arrow's booleans
+def _on_tables(names: list[str], evaluate: Callable[[Any], Any]) -> Test:
+    """From a function of a table, which may give values of any type."""
 
-    def passes(self, columns: dict[str, Any], rows: int) -> np.ndarray:
-        """As in SQL, a row passes only where the condition is true, and not where it is null."""
+    def passes(columns: Columns, rows: int) -> np.ndarray:
         pa = arrow()
         try:
-            found = self.evaluate(pa.table(columns or {"-": pa.nulls(rows)}))
+            found = evaluate(pa.table(columns or {"-": pa.nulls(rows)}))
         except pa.ArrowException as error:
             raise _failure(error) from None
         if str(found.type) not in ("bool", "null") or len(found) != rows:
@@ -34,19 +34,16 @@ class Test(NamedTuple):
                 f"where must be true or false for each row, and gives {found.type}; "
                 "write a comparison, like year >= 2020"
             )
-        if found.null_count == rows:
-            return np.zeros(rows, bool)
-        flags = found.chunk(0) if found.num_chunks == 1 else found.combine_chunks()
-        flags = flags.fill_null(False) if flags.null_count else flags
-        bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), bitorder="little")
-        return bits[flags.offset : flags.offset + rows].view(bool)
+        return flags_of(found.chunk(0) if found.num_chunks == 1 else found.combine_chunks())
+
+    return Test(names, passes)
 
 
 @dataclass(frozen=True)
 class Condition:
     """Equal to another only if it passes the same rows."""
 
-    key: Hashable
+    key: str | bytes
     given: Any = field(compare=False)
     elsewhere: tuple[tuple[str, str], ...] = ()  # the types of the fields over all shards
     first_id: int = 0  # of a shard that numbers its own rows from 0
@@ -59,7 +56,7 @@ class Condition:
             return cls(where, where)
         if isinstance(where, Mapping):
             choices = {name: _choices(value) for name, value in where.items()}
-            return cls(("dict", repr(choices)), choices)
+            return cls(repr(choices).encode(), choices)  # as bytes, which no SQL equals
         if type(where).__name__ == "Expression" and isinstance(where, arrow().compute.Expression):
             return cls(pickle.dumps(where), where)  # its text leaves out parts of long lists
         raise WrongType(
@@ -69,7 +66,7 @@ class Condition:
 
     def bind(self, known: Types) -> Test:
         if isinstance(self.given, str):
-            return Test(*sql.bind(self.given, known))
+            return sql.bind_simple(self.given, known) or _on_tables(*sql.bind(self.given, known))
         return (_bind_dict if isinstance(self.given, dict) else _bind_expression)(self.given, known)
 
 
@@ -89,18 +86,18 @@ def _choices(value: Any) -> list[Any]:
 
 
 def _bind_dict(choices: dict[Any, list[Any]], known: Types) -> Test:
-    pa, tests = arrow(), {}
+    tests = {}
     for name, values in choices.items():
         if name not in known:
             raise unknown_field(name, known)
         present = _comparable(name, [value for value in values if value is not None], known[name])
         tests[name] = partial(_is_among, present, any(value is None for value in values))
 
-    def evaluate(table: Any) -> Any:
-        each = [test(table[name].chunk(0)) for name, test in tests.items()]
-        return pa.chunked_array([reduce(pa.compute.and_, each or [table[0].chunk(0).is_null()])])
+    def passes(columns: Columns, rows: int) -> np.ndarray:
+        each = [test(columns[name]) for name, test in tests.items()]
+        return reduce(iand, each) if each else np.ones(rows, bool)
 
-    return Test(list(tests), evaluate)
+    return Test(list(tests), passes)
 
 
 def _comparable(name: str, values: list[Any], type_: str) -> Any:
@@ -122,19 +119,19 @@ def _comparable(name: str, values: list[Any], type_: str) -> Any:
         raise WrongType(f"where: {unfit.why}; give values of that type") from None
 
 
-def _is_among(values: Any, or_null: bool, column: Any) -> Any:
+def _is_among(values: Any, or_null: bool, column: Any) -> np.ndarray:
     pa = arrow()
-    if hasattr(column.type, "value_field"):
-        found, owners = np.zeros(len(column), bool), pa.compute.list_parent_indices(column)
-        found[owners.filter(_is_among(values, False, column.flatten())).to_numpy()] = True
-        passing = pa.array(found)
+    if not len(values):
+        flags = np.zeros(len(column), bool)
+    elif hasattr(column.type, "value_field"):
+        flags, owners = np.zeros(len(column), bool), pa.compute.list_parent_indices(column)
+        flags[owners.to_numpy()[_is_among(values, False, column.flatten())]] = True
     elif len(values) == 1:  # much faster than a set of one
-        passing = pa.compute.equal(column, values[0])
-    elif len(values):
-        passing = pa.compute.is_in(column, values)
+        is_integer = values.type == pa.int64()
+        flags = compared("equal", column, values[0].as_py() if is_integer else values[0])
     else:
-        passing = pa.nulls(len(column), pa.bool_())
-    return pa.compute.or_kleene(passing, column.is_null()) if or_null else passing
+        flags = flags_of(pa.compute.is_in(column, values))
+    return flags | flags_of(column.is_null()) if or_null else flags
 
 
 def _bind_expression(expression: Any, known: Types) -> Test:
@@ -152,7 +149,7 @@ def _bind_expression(expression: Any, known: Types) -> Test:
     while True:
         try:
             evaluate(pa.table({name: pa.nulls(0, types.arrow_type(known[name])) for name in names}))
-            return Test(names, evaluate)
+            return _on_tables(names, evaluate)
         except pa.ArrowException as error:
             head, _, rest = str(error).partition("No match for FieldRef.Name(")
             if head:

@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow, require
-from bigLSH.fields.comparisons import simple
+from bigLSH.fields.comparisons import Node, Test, simple
 from bigLSH.fields.names import unknown_field
 
 _SEALED = {
@@ -31,6 +32,8 @@ _BEYOND_THE_ROW = re.compile(
     r"now|today|ago|age|(get_)?current_\w+|localtime(stamp)?|transaction_timestamp|txid_current"
     r"|pg_\w+|json_\w*serialize\w+|getvariable|get_block_size|format_type|unnest|unlist"
 )
+_LITERAL = re.compile(r"('(?:[^'\0\ud800-\udfff]|'')*'|(?<![\w.])-?[0-9]{1,18}(?![\w.]))")
+_LONGEST_FORM = 1024  # characters, so that the kept trees stay small
 
 
 class _Database:
@@ -140,11 +143,34 @@ def _names_in(tree: dict[str, Any], database: _Database, known: Collection[str])
     return names
 
 
+@lru_cache(256)
+def _prepared(*between: str) -> Node | None:
+    """The tree of a condition that has a parameter between each two of these texts."""
+    form = "".join(f" ${at} {text}" if at else text for at, text in enumerate(between))
+    try:
+        return _only_condition(form, _database())
+    except InvalidInput:
+        return None
+
+
+def bind_simple(text: str, known: Mapping[str, str]) -> Test | None:
+    """As with prepared statements, conditions that differ only in literals are parsed once.
+
+    What is taken for a literal in a comment or a name is no parameter to DuckDB, and gives None.
+    """
+    pieces = _LITERAL.split(text)
+    between, spelled = pieces[::2], pieces[1::2]
+    if "$" in (form := "".join(between)) or not 0 < len(form) <= _LONGEST_FORM:
+        return None
+    literals: list[int | str] = [
+        own[1:-1].replace("''", "'") if own[0] == "'" else int(own) for own in spelled
+    ]
+    return simple(tree, literals, known) if literals and (tree := _prepared(*between)) else None
+
+
 def bind(text: str, known: Mapping[str, str]) -> tuple[list[str], Callable[[Any], Any]]:
     """The fields that the condition reads, and a function from a table of them to its values."""
     tree = _only_condition(text, database := _database())
-    if found := simple(tree, known):
-        return found
     by_lower = {name.lower(): name for name in known}
     used = _names_in(tree, database, by_lower)
     names = list(dict.fromkeys(by_lower[own.lower()] for own in used if own.lower() in by_lower))

@@ -45,21 +45,19 @@ def plan(view: View, request: Request, methods: list[Method] | None = None) -> P
     next_cost = costs.SCAN_SETUP + min(rows, costs.SCATTERED_OVER_SCANNED * passing) * view.row_cost
     if methods is None:
         has_tables = family is not None and view.live_rows >= family.least_rows
-        methods = family.methods(request, view) if family and has_tables else []
-        if passing < view.live_rows:
-            methods = _beside_a_filter(methods, request.k, passing, passing / rows, next_cost)
+        is_filtered, share = passing < view.live_rows, max(passing / max(1, rows), 1e-12)
+        are_few = is_filtered and passing < costs.FILTERED_ROWS * math.sqrt(request.k / share)
+        methods = family.methods(request, view) if family and has_tables and not are_few else []
+        if is_filtered:
+            methods = _beside_a_filter(methods, share, next_cost)
     for method in reversed(methods):
         method.rule.fetch_cost, method.rule.next_cost = costs.fetched_row(view.row_cost), next_cost
         next_cost = min(next_cost, method.cost or math.inf)
     return Plan(request, methods)
 
 
-def _beside_a_filter(
-    methods: list[Method], k: int, passing: int, share: float, scan_cost: float
-) -> list[Method]:
+def _beside_a_filter(methods: list[Method], share: float, scan_cost: float) -> list[Method]:
     """Those that may beat a scan of the rows that pass, though they meet many that do not."""
-    if passing < costs.FILTERED_ROWS * math.sqrt(k / max(share, 1e-12)):
-        return []
     for method in methods:
         if method.promise == "measured":
             method.rule.posting_cost += costs.REFUSED_POSTING * (1 - share)

@@ -54,7 +54,9 @@ class RowFilter:
 
 
 def _selection(hidden: RowBitmap, rows: int) -> Selection:
-    count = 8 * len(hidden.bits) - int(np.bitwise_count(hidden.bits).sum())
+    words, rest = hidden.bits[: len(hidden.bits) // 8 * 8], hidden.bits[len(hidden.bits) // 8 * 8 :]
+    ones = int(np.bitwise_count(words.view(np.uint64)).sum()) + int.from_bytes(rest).bit_count()
+    count = 8 * len(hidden.bits) - ones
     if count > max(_ALWAYS_LISTED, _LISTED_SHARE * rows):
         return Selection(hidden, unhidden=count)
     return Selection(hidden, hidden.others(), True, unhidden=count)

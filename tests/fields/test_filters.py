@@ -18,6 +18,7 @@ from store.specimens import exit_code, start_child
 
 import bigLSH
 from bigLSH.errors import InvalidInput
+from bigLSH.fields import sql
 from bigLSH.searching import criteria
 
 COUNT = 3001
@@ -178,6 +179,7 @@ def test_conditions_that_look_alike_are_told_apart(index):
         ("true FROM read_text('secret.txt')", "one condition"),
         ("true UNION SELECT false", "one condition"),
         ("#1 > 0", "number"),
+        ("year = $1 -- 2020", r"cannot use \?"),
         ("text = '\ud800'", "cannot be evaluated"),
         ("true, false", "one condition"),
         ("true; COPY (SELECT 1) TO 'written.csv'", "not a SQL condition"),
@@ -196,9 +198,30 @@ def test_simple_comparisons_do_not_wait_for_the_database(index, monkeypatch):
     assert index.select(simple).ids().tolist() == IDS[RECENT].tolist()
 
 
-def test_the_database_itself_can_open_no_file():
-    from bigLSH.fields import sql
+def test_conditions_of_one_form_are_parsed_once(index, monkeypatch):
+    form = "year >= {} AND id <> '{}'".format
+    index.select(form(-5, "it''s"))
+    monkeypatch.setattr(sql._Database, "parsed", None)
+    assert index.select(form(2020, "$1 -- 7")).ids().tolist() == IDS[RECENT].tolist()
 
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "year >= 2_020 -- 7",
+        "year >= 2020 /* it's 3 */ AND id <> 'x'",
+        "year >= 20.2e2",
+        "year -1 >= 2019",
+        "year >= 2020 AND id <> E'\\' OR year > 0 --'",
+        "year >= 2020 AND id <> $$' OR year > 0 --'$$",
+        "year >= 2020 AND id <> 'd'\n'x'",
+    ],
+)
+def test_what_only_looks_like_a_literal_is_left_to_the_database(index, where):
+    assert index.select(where).ids().tolist() == IDS[RECENT].tolist()
+
+
+def test_the_database_itself_can_open_no_file():
     Path("secret.txt").write_text("alpha")
     for statement in ("FROM read_text('secret.txt')", "SET enable_external_access = true"):
         with pytest.raises(InvalidInput, match=r"disabled|locked"), sql._database().cursor() as own:
@@ -207,7 +230,7 @@ def test_the_database_itself_can_open_no_file():
 
 def test_a_forked_child_evaluates_sql(index):
     def check():
-        assert len(index.select("year > 2019")) == RECENT.sum()
+        assert len(index.select("year + 1 > 2020")) == RECENT.sum()
 
     check()
     assert exit_code(start_child(check)) == 0
