@@ -347,7 +347,7 @@ class Index:
         """The `id` and the fields, by default all, of the rows with these ids, in order."""
         view = self._reader.view()
         names = chosen_names(ALL_FIELDS if fields is None else fields, view.fields.types)
-        rows = ids.rows_in(view) if isinstance(ids, Subset) else view.ids.rows_of(as_ids(ids))
+        rows = self._asking.narrowing.rows_of(view, ids)
         return as_table({ID: view.ids.of(rows)}, view.fields.table(names, rows))
 
     def items(self) -> Iterator[tuple[np.ndarray, Any]]:
@@ -408,7 +408,7 @@ class Index:
 
     @lazy
     def _asking(self) -> Asking:
-        return Asking(self._budget, self._threads)
+        return Asking(self.path, self._budget, self._threads)
 
     @property
     def _scratch(self) -> Path | None:

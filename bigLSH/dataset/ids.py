@@ -5,7 +5,7 @@ are found through a table from a hash of the id to the row.
 """
 
 from hashlib import blake2b
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 
@@ -79,9 +79,19 @@ class Ids:
         stored = self._stored.take(np.maximum(rows - self._implicit, 0))
         return np.where(rows < self._implicit, rows, stored)
 
+    def _comparable(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (np.arange(len(ids)), as_text(ids)) if self.are_text else integers_among(ids)
+
+    def find_among(self, ids: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `find`, in a few live rows alone. That takes no read for each id."""
+        places, ids = self._comparable(ids)
+        row_of = dict(zip(self.of(rows).tolist(), rows.tolist(), strict=True))
+        found = np.fromiter(map(row_of.get, ids.tolist(), repeat(-1)), np.int64, len(ids))
+        return places[found >= 0], found[found >= 0]
+
     def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each (place in `ids`, live row that has that id)."""
-        places, ids = (np.arange(len(ids)), as_text(ids)) if self.are_text else integers_among(ids)
+        places, ids = self._comparable(ids)
         found = [np.zeros((2, 0), np.int64)]
         if not self.are_text:
             implicit = np.flatnonzero((ids >= 0) & (ids < self._implicit))

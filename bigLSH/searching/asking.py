@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ _MOST_PLANS = 256
 class Asking:
     """An open index's queries."""
 
-    def __init__(self, budget: Budget, threads: int) -> None:
-        self.narrowing, self._budget, self._threads = Narrowing(budget), budget, threads
+    def __init__(self, folder: Path, budget: Budget, threads: int) -> None:
+        self.narrowing, self._budget, self._threads = Narrowing(folder, budget), budget, threads
 
     def ask(
         self,

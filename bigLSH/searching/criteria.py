@@ -142,11 +142,22 @@ class AllOf(Criterion):
         return Marks(rows, bits)
 
 
+def find_in_time(
+    data: Dataset, ids: np.ndarray, deadline: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """As `Ids.find`, and whether there was time to look all up."""
+    found, step = [(NO_ROWS, NO_ROWS)], max(1, len(ids)) if deadline == NEVER else _TIMED_IDS
+    starts = range(0, len(ids), step)
+    for start in starts:
+        if start and now() > deadline:
+            break
+        places, rows = data.ids.find(ids[start : start + step])
+        found.append((start + places, rows))
+    places, rows = map(np.concatenate, zip(*found, strict=True))
+    return places, rows, len(found) > len(starts)
+
+
 def rows_with(data: Dataset, ids: np.ndarray, deadline: int) -> tuple[np.ndarray, bool]:
     """The live rows with these ids, ascending, and whether there was time to look all up."""
-    found, step = [NO_ROWS], max(1, len(ids)) if deadline == NEVER else _TIMED_IDS
-    for start in range(0, len(ids), step):
-        if start and now() > deadline:
-            return np.unique(np.concatenate(found)), False
-        found.append(data.ids.find(ids[start : start + step])[1])
-    return np.unique(np.concatenate(found)), True
+    _, rows, is_whole = find_in_time(data, ids, deadline)
+    return np.unique(rows), is_whole

@@ -9,7 +9,7 @@ import numpy as np
 
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.kernels.bitmap import RowBitmap
-from bigLSH.kernels.request import NEVER, Selection
+from bigLSH.kernels.request import NEVER, NO_ROWS, Selection
 from bigLSH.searching.criteria import Criterion
 
 _LISTED_SHARE, _ALWAYS_LISTED = 1 / 16, 1024  # a list takes 64 bits for each row that passes
@@ -48,9 +48,29 @@ class RowFilter:
         return found
 
     def row_blocks(self, data: Dataset) -> Iterator[np.ndarray]:
-        bits = self.passing(data).selection.hidden.bits
-        for start in range(0, 8 * len(bits), _BLOCK_ROWS):
-            yield start + RowBitmap(bits[start // 8 :][: _BLOCK_ROWS // 8]).others()
+        return _unhidden_blocks(self.passing(data).selection.hidden, data.manifest.rows)
+
+
+def _unhidden_blocks(hidden: RowBitmap, rows: int) -> Iterator[np.ndarray]:
+    for start in range(0, rows, _BLOCK_ROWS):
+        stop = min(rows, start + _BLOCK_ROWS)
+        if not len(hidden.bits):
+            yield np.arange(start, stop)
+            continue
+        found = start + RowBitmap(hidden.bits[start // 8 :][: _BLOCK_ROWS // 8]).others()
+        yield found[found < stop]
+
+
+def first_admitted(data: Dataset, selection: Selection, count: int) -> np.ndarray:
+    """The first `count` rows that it admits."""
+    if selection.only_listed:
+        return selection.listed[:count]
+    found = NO_ROWS
+    for rows in _unhidden_blocks(selection.hidden, data.manifest.rows):
+        found = np.r_[found, np.setdiff1d(rows, selection.listed, assume_unique=True)]
+        if len(found) >= count:
+            break
+    return found[:count]
 
 
 def _selection(hidden: RowBitmap, rows: int) -> Selection:

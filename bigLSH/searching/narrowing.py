@@ -1,6 +1,7 @@
 """From a query's `where`, `only`, `exclude` and `exclude_each` to the rows that may answer."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ from bigLSH.dataset.ids import as_text
 from bigLSH.errors import InvalidInput
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs import as_ids
-from bigLSH.kernels.request import NEVER, NO_ROWS
+from bigLSH.kernels.request import NEVER, NO_ROWS, Selection
 from bigLSH.memory import Budget
-from bigLSH.searching.criteria import AllOf, Among, Criterion, Where, rows_with
-from bigLSH.searching.filters import Passing, RowFilter, of_rows
+from bigLSH.searching.criteria import AllOf, Among, Criterion, Where, find_in_time, rows_with
+from bigLSH.searching.filters import Passing, RowFilter, first_admitted, of_rows
 from bigLSH.searching.view import View
 
 _MOST_KEPT = 256
+_CHECKED_ROWS = 2048
 _BYTES_A_ROW = 0.75  # of a kept filter: two bitmaps and a list
+_BYTES_A_LETTER = 10  # of its condition, whose values are Python's objects
 
 
 class Subset:
@@ -24,7 +27,7 @@ class Subset:
 
     def __init__(self, index: Any, narrowing: "Narrowing", where: Any, *ids: Any) -> None:
         condition = None if where is None else Condition.of(where)
-        self._index, self._terms = index, (condition, *map(_as_given, ids))
+        self._index, self._terms = index, (condition, *map(narrowing.as_given, ids))
         self._filter = narrowing.lasting(*self._terms)
         len(self)  # a wrong condition is refused here, and the first query finds its rows ready
 
@@ -54,13 +57,30 @@ class Subset:
 class Narrowing:
     """An open index's filters. The conditions used last are kept, with their rows."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self._kept = budget, dict[Condition, RowFilter]()
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self._folder, self._budget, self._kept = folder, budget, dict[Condition, RowFilter]()
+
+    def as_given(self, ids: Any) -> Subset | np.ndarray | None:
+        """Another index's Subset stands for its ids: its rule would pass other rows here."""
+        if not isinstance(ids, Subset):
+            return None if ids is None else as_ids(ids)
+        folder = ids._index.path
+        return (
+            ids
+            if folder == self._folder or folder.resolve() == self._folder.resolve()
+            else ids.ids()
+        )
+
+    def rows_of(self, view: View, ids: Any) -> np.ndarray:
+        """Each id must have one."""
+        own = self.as_given(ids)
+        return own.rows_in(view) if isinstance(own, Subset) else view.ids.rows_of(as_ids(own))
 
     def _where(self, where: Any, rows: int) -> RowFilter:
         condition, kept = Condition.of(where), self._kept
         found = kept.pop(condition, None) or self._filter(Where(condition))
-        room = min(_MOST_KEPT, max(1, int(self._budget.filter_bytes / _BYTES_A_ROW / (rows + 1))))
+        size = 1 + _BYTES_A_ROW * rows + _BYTES_A_LETTER * len(condition.key)
+        room = min(_MOST_KEPT, max(1, int(self._budget.filter_bytes / size)))
         if len(kept) >= room:
             for oldest in list(kept)[: 1 - room or None]:
                 kept.pop(oldest, None)
@@ -72,7 +92,7 @@ class Narrowing:
 
     def lasting(self, where: Any, only: Any, exclude: Any) -> RowFilter:
         """A filter for any commit."""
-        kept, dropped = _criteria(only), _criteria(exclude)
+        kept, dropped = (_criteria(self.as_given(own)) for own in (only, exclude))
         if where is not None:
             kept.append(Where(Condition.of(where)))
         return self._filter(kept[0] if len(kept) == 1 and not dropped else AllOf(kept, dropped))
@@ -102,7 +122,7 @@ class Narrowing:
         least: int,
     ) -> Passing:
         """Ids are looked up past the deadline to find `least` rows."""
-        only, exclude = _as_given(only), _as_given(exclude)
+        only, exclude = self.as_given(only), self.as_given(exclude)
         found = self._for_all(view, where, only, exclude, deadline)
         if (
             not found.is_whole
@@ -110,7 +130,7 @@ class Narrowing:
             and found.selection.available(view.live_rows) < least
         ):
             found = self._for_all(view, where, only, exclude, NEVER)
-        return found if each is None else _with_barred(view, found, each)
+        return found if each is None else _with_barred(view, found, each, deadline, least)
 
     def _for_all(self, view: View, where: Any, only: Any, exclude: Any, deadline: int) -> Passing:
         filters = [] if where is None else [self._where(where, view.manifest.rows)]
@@ -139,21 +159,23 @@ class Narrowing:
         return Passing(selection.replace(listed=listed), is_whole)
 
 
-def _as_given(ids: Any) -> Subset | np.ndarray | None:
-    return ids if ids is None or isinstance(ids, Subset) else as_ids(ids)
-
-
-def _criteria(ids: Any) -> list[Criterion]:
+def _criteria(ids: Subset | np.ndarray | None) -> list[Criterion]:
     if isinstance(ids, Subset):
         return [ids._filter.criterion]
-    return [] if ids is None else [Among(as_ids(ids))]
+    return [] if ids is None else [Among(ids)]
 
 
-def _with_barred(view: View, passing: Passing, lists: list[np.ndarray]) -> Passing:
+def _with_barred(
+    view: View, passing: Passing, lists: list[np.ndarray], deadline: int, least: int
+) -> Passing:
     """With a list of excluded ids for each query."""
     are_text = any(ids.dtype == object for ids in lists)
     joined = np.concatenate([NO_ROWS, *(map(as_text, lists) if are_text else lists)])
-    places, rows = view.ids.find(joined)
+    places, rows, in_time = find_in_time(view, joined, deadline)
+    if not in_time:  # a row may answer only once its own id has been looked for in the lists
+        checked = first_admitted(view, passing.selection, least + _CHECKED_ROWS)
+        passing = Passing(Selection(view.deleted, checked, True), False)
+        places, rows = view.ids.find_among(joined, checked)
     owners = np.repeat(np.arange(len(lists)), [len(ids) for ids in lists])[places]
     order = np.lexsort((rows, owners))
     starts = owners[order].searchsorted(np.arange(len(lists) + 1))

@@ -19,7 +19,7 @@ from store.specimens import exit_code, start_child
 import bigLSH
 from bigLSH.errors import InvalidInput
 from bigLSH.fields import sql
-from bigLSH.searching import criteria
+from bigLSH.searching import criteria, narrowing
 
 COUNT = 3001
 ROWS, POINTS, QUERIES = documents(COUNT), vectors(COUNT), vectors(5, seed=1)
@@ -382,6 +382,38 @@ def test_a_timeout_stops_the_resolving_of_a_filter(index, evaluated, monkeypatch
         assert set(hits.promise) == {"gave_up"}
         assert hits.ids[0].tolist() == nearest(LIVE & odd & (np.arange(COUNT) < first), 3)
         assert len(index.search(QUERIES[0], 300, timeout=0, **filter_)) == 300
+
+
+@pytest.mark.parametrize("where", [None, "year >= 2020"])
+def test_a_timeout_stops_the_lookup_of_each_querys_list(index, monkeypatch, where):
+    monkeypatch.setattr(criteria, "_TIMED_IDS", 100)
+    monkeypatch.setattr(narrowing, "_CHECKED_ROWS", 47)
+    index.search(QUERIES[0], where=where)
+    first = np.flatnonzero(RECENT if where else LIVE)[:50]
+    checked = np.isin(np.arange(COUNT), first)
+    seen = [[*IDS[-300:], *nearest(checked, 2, query)] for query in range(5)]
+    hits = index.search(QUERIES, 3, where=where, exclude_each=seen, timeout=0)
+    assert set(hits.promise) == {"gave_up"}
+    assert hits.ids.tolist() == [nearest(checked, 5, query)[2:] for query in range(5)]
+    timed, whole = (
+        index.search(QUERIES, 3, where=where, exclude_each=seen, timeout=own) for own in (99, None)
+    )
+    assert timed.ids.tolist() == whole.ids.tolist() and timed.promise == whole.promise
+
+
+def test_another_indexs_subset_stands_for_its_ids(index):
+    bigLSH.build(POINTS[:3], "i", ids=["d1", "d11", "other"])
+    own = bigLSH.open("i", "r+")
+    assert own.search(QUERIES[0], only=index.select("year > 0 OR true")).ids.tolist() == ["d1"]
+    assert own.delete(index.select()) == 1
+    assert own.select().ids().tolist() == ["d11", "other"]
+
+
+def test_long_conditions_count_against_memory(index):
+    own = bigLSH.open(index.path, memory="16MB")
+    for first in range(8):
+        own.search(QUERIES[0], where={"year": range(10_000 + first, 16_000)})
+    assert len(own._asking.narrowing._kept) == 2
 
 
 def test_the_recall_holds_at_any_selectivity_and_few_rows_are_just_scanned():
