@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from bigLSH.errors import InvalidInput, WrongType
+from bigLSH.fields.names import ALL_FIELDS
 from bigLSH.inputs import bits, cells
 from bigLSH.inputs.choice import Choice
 from bigLSH.inputs.columns import (
@@ -230,6 +231,8 @@ class _Table:
 
     def _check_all_coordinates(self, numeric: list[Column], id_column: Column | None) -> None:
         """An id or a label taken for a coordinate, or a coordinate left out, would go unnoticed."""
+        numbered = sum(column.name[-1:].isdigit() for column in numeric)
+        may_be_fields = ALL_FIELDS in self.reading.fields and 2 * numbered > len(numeric)
         for column in self.columns[numeric[0].place : numeric[-1].place + 1]:
             if column is id_column or column.is_index or column.place in self.aside:
                 continue
@@ -241,6 +244,8 @@ class _Table:
                 or _LABEL_LIKE.fullmatch(column.name.strip())
             ):
                 doubt = "could be a coordinate, an id or a label"
+            elif may_be_fields and not column.name[-1:].isdigit() and not self.reading.coordinates:
+                doubt = "could be a coordinate or a field"
             else:
                 continue
             raise InvalidInput(
