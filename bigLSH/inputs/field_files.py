@@ -15,6 +15,7 @@ from bigLSH.fields.cells import Untyped, columns_of
 from bigLSH.inputs.field_tables import Cells
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import file_at, format_of
+from bigLSH.inputs.formats.arrow import parquet_batches
 from bigLSH.inputs.formats.layout import csv_reader, find_delimiter, is_spaced
 from bigLSH.inputs.locations import Location
 from bigLSH.inputs.parts import batched
@@ -67,12 +68,9 @@ def _batches(file: File, form: str) -> Iterator[Any]:
             options = {"pre_buffer": False, "page_checksum_verification": True}
             parquet = require("pyarrow.parquet", "fields", file.name)
             table = parquet.ParquetFile(stream, buffer_size=1 << 16, **options)
-            for number in range(table.num_row_groups):
-                group = table.metadata.row_group(number)
-                rows = _TEXT_BYTES * group.num_rows // max(1, group.total_byte_size)
-                yield from table.iter_batches(
-                    min(max(1, rows), _FILE_ROWS), [number], use_threads=False
-                )
+            step = max(1, min(_FILE_ROWS, _TEXT_BYTES // 8 // max(1, len(table.schema))))
+            for _, batch in parquet_batches(table, table.schema_arrow.names, step, 0):
+                yield batch
             return
         if file.head(6) == b"ARROW1":
             reader = pa.ipc.open_file(stream)
@@ -108,7 +106,7 @@ def _csv_records(form: str, file: File, reading: Reading) -> Iterator[Any]:
         raise InvalidInput(f"{file.name} repeats a name in its header; rename that column")
     blank = 0
     for cells in rows:
-        if not cells:
+        if not cells or (len(cells) == 1 < len(names) and not cells[0].strip()):
             blank += 1
             continue
         if len(names) == 1:  # an empty cell is then an empty line, though not at the file's end

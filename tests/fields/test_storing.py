@@ -19,6 +19,7 @@ from store.specimens import released_copy, stored_bytes
 
 import bigLSH
 from bigLSH.errors import InvalidInput, UnknownId
+from bigLSH.inputs import Reading, open_source
 from bigLSH.store import disk
 from bigLSH.writing import loading
 
@@ -322,6 +323,14 @@ def test_long_texts_are_streamed():
     assert peak < 24e6
 
 
+def test_long_texts_after_short_ones_are_read_a_few_at_a_time():
+    texts = [None] * 100 + [f"{row:05}" * 20_000 for row in range(200)]
+    pa.parquet.write_table(pa.table({"vector": list(POINTS), "text": texts}), "a.parquet")
+    source = open_source("a.parquet", Reading(), fields="text")
+    held = [block.fields.get_total_buffer_size() for block in source.blocks(1 << 20)]
+    assert max(held) < 8e6  # of 20 MB
+
+
 def test_reading_rows_checks_only_their_own_blocks():
     count = 20_000
     texts = {"text": [f"{row:0200}" for row in range(count)]}
@@ -391,10 +400,19 @@ def test_text_beside_decimal_commas_is_not_changed():
 
 
 @pytest.mark.parametrize(
-    "text", ["n;t\n1;a\n;\n3;c", "sep=|\nn|t\n1|a\n|\n3|c", "n, t\n1, a\n,\n3, c", "n\n1\n\n3\n\n"]
+    "text",
+    ["n;t\n1;a\n;\n \n3;c", "sep=|\nn|t\n1|a\n|\n3|c", "n, t\n1, a\n,\n3, c", "n\n1\n\n3\n\n"],
 )
 def test_a_csv_of_fields_may_have_other_delimiters_and_empty_rows(text):
     Path("f.csv").write_text(text)
     rows = stored(bigLSH.build(vectors(3), "i", fields="f.csv"))
     assert [row["n"] for row in rows] == [1, None, 3]
     assert "t" not in text or [row["t"] for row in rows] == ["a", None, "c"]
+
+
+def test_all_other_columns_does_not_make_a_coordinate_of_a_year():
+    Path("a.csv").write_text("x0,x1,year\n0.5,1.5,2020\n0.25,2.5,2021\n")
+    with pytest.raises(InvalidInput, match="'year' could be a coordinate or a field"):
+        bigLSH.build("a.csv", "i", fields="*")
+    index = bigLSH.build("a.csv", "i", fields="*", column="x0:x1")
+    assert stored(index) == [{"year": 2020}, {"year": 2021}]

@@ -40,17 +40,31 @@ def parquet_part(file: File, reading: Reading) -> Part:
     def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
         most = 1 << 20 if file.local or step == _SAMPLE_ROWS else 4 << 20  # a request is slow
         with opened(max(1 << 14, min(most, _READ_BUFFERS // max(1, len(names))))) as table:
-            first = 0
-            for group in range(table.num_row_groups):
-                rows = table.metadata.row_group(group).num_rows
-                if rows and first + rows > start:
-                    read = table.iter_batches(step, [group], names, use_threads=False)
-                    yield from _numbered(read, first)
-                first += rows
+            yield from parquet_batches(table, names, step, start)
 
     with opened(0) as table:
         schema, rows = table.schema_arrow, table.metadata.num_rows
     return _part(file.name, schema, rows, batches, reading)
+
+
+def parquet_batches(
+    table: Any, names: list[str], step: int, start: int
+) -> Iterator[tuple[int, Any]]:
+    """Of a ParquetFile. They are shorter where texts are long, as the first may not be."""
+    prefixes, first = tuple(f"{name}." for name in names), 0
+    texts = [
+        place
+        for place, leaf in enumerate(table.schema)
+        if leaf.physical_type == "BYTE_ARRAY" and f"{leaf.path}.".startswith(prefixes)
+    ]
+    for number in range(table.num_row_groups):
+        rows = (group := table.metadata.row_group(number)).num_rows
+        if rows and first + rows > start:
+            size = sum(group.column(place).total_uncompressed_size for place in texts)
+            most = min(step, max(1, _DECODED_BYTES * rows // max(1, size)))
+            read = table.iter_batches(most, [number], names, use_threads=False)
+            yield from _numbered(read, first)
+        first += rows
 
 
 def ipc_part(file: File, reading: Reading) -> Part:
