@@ -79,6 +79,9 @@ def _at_share(args: Namespace, index: bigLSH.Index, rows: int) -> Row:
     firsts = (1 + number % (data.rows - rows) for number in count())
     new = map(_condition, firsts, repeat(rows)).__next__
 
+    # Conditions that differ only in their numbers are parsed once; other spacing prevents that.
+    unparsed = (new() + " " * (1 + number % 900) for number in count()).__next__
+
     def own(where: Where, recall: float = args.recall) -> Callable[[np.ndarray], Any]:
         return partial(_ask, index, recall=recall, where=where)
 
@@ -92,6 +95,7 @@ def _at_share(args: Namespace, index: bigLSH.Index, rows: int) -> Row:
         "used before, ms": _ms(own(same), queries),
         "scan, ms": _ms(own(same, 1), queries[:NEW_FILTERS]),
         "new, ms": _ms(own(new), queries[:NEW_FILTERS]),
+        "new in form too, ms": _ms(own(unparsed), queries[:NEW_FILTERS]),
     }
     # LanceDB need only reach the recall that was asked for, whatever bigLSH delivered.
     for best in sweep.finalists(data, peer(same), args.recall)[:1]:
