@@ -149,7 +149,7 @@ def _stored_trials(
         harder["nearest_hidden"] = _Trial(rows, distances[:, HIDDEN:], hidden)
     if metric.kind == "vectors":
         starts = metric.normalised(np.asarray(rows))
-        kinds, places = np.array(made_up(starts, starts, rng)), np.arange(len(starts))
+        kinds, places = np.array(made_up(starts, rng)), np.arange(len(starts))
         harder["made_up"] = _plain_trial(index, kinds[places % len(kinds), places], k)
     return _Trial(rows, distances[:, :k], ids[:, None]), harder
 

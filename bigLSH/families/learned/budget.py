@@ -10,10 +10,9 @@ import numpy as np
 _MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.66, 0.77, 0.8, 0.9]
 # Hard trials may share their neighbours, and so one unlucky code would count many times. Unless
 # they have many, they get margins that lose next to nothing, and leave a share for the real ones.
-_WIDE_MARGINS, _MANY = 0.002, 100
-# Their shares where their evidence is like the rows', and where it is not. Such queries tend to lie
-# together and share their luck, and the margin slows few others.
-_HARD_SHARES = 0.9, 0.65
+_HARD_SHARE, _WIDE_MARGINS, _MANY = 0.9, 0.002, 100
+# The least threshold for queries unlike the rows, of which no trials can hold every kind.
+HARD_OVER_USUAL = 1.5
 # The 1-bit code drops a neighbour at the very edge with this share. Most of the k nearest lie well
 # inside it, and a query that loses one looks further. A radius has neither to help it.
 _EDGE_SHARES, _FINE_SHARE = (0.4, 0.1), 0.1
@@ -24,13 +23,13 @@ def miss_tried(miss: float, is_usual: bool, k: int) -> float:
     return miss if is_usual or k >= _MANY else _WIDE_MARGINS
 
 
-def reached(missed: np.ndarray, is_usual: bool, is_rare: bool, parts: list[np.ndarray]) -> float:
+def reached(missed: np.ndarray, is_usual: bool, parts: list[np.ndarray]) -> float:
     """The least miss that may be promised, where each trial of a set missed this share.
 
     A hard set must be within it by a standard error. A part of a set must not be beyond it by one.
     """
     usual = np.interp(missed.mean(), _MISSES * _USUAL_SHARES, _MISSES)
-    whole = usual if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARES[is_rare]
+    whole = usual if is_usual else (missed.mean() + _error(missed)) / _HARD_SHARE
     return float(max([whole, *(missed[part].mean() - _error(missed[part]) for part in parts)]))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -42,6 +42,8 @@ _USUAL_GAPS = -0.1, 0.05
 # trials cover as far past their extremes as this share of them spans.
 _TAIL = 0.01
 _LEAST_ISOLATED = 2.0
+_IN_RADIUS = 2  # rows at least, as a radius query that has found one must still find the next
+_MANY_TRIALS = 200  # of more than this, a radius gets half
 _NO_BOUND, _TIERS = 1e30, np.array([0, HARD])
 
 
@@ -57,6 +59,16 @@ def rule_rows(arrays: Arrays, miss: float, by_radius: bool) -> np.ndarray:
     return rows if miss >= misses[-1] * (1 - 1e-9) else rows[:0]
 
 
+class _Case(NamedTuple):
+    """A set of trials, asked for k rows: as the nearest, or as those within the k-th distance."""
+
+    trials: Trials
+    k: int
+    by_radius: bool
+    kth: np.ndarray
+    evidence: np.ndarray
+
+
 class Calibration:
     def __init__(self, family: "Learned", data: Dataset, answer: Answering, threads: int) -> None:
         self._family, self._data, self._answer, self._threads = family, data, answer, threads
@@ -68,51 +80,55 @@ class Calibration:
 
     def arrays(self) -> Arrays:
         ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
-        found = [self._kth_distances(own, ranks) for own in self._sets]
-        fits = [self._fit([own[place] for own in found], k) for place, k in enumerate(ranks)]
-        rows, thresholds = map(np.array, zip(*fits, strict=True))
+        found = [self._nearest(own, ranks) for own in self._sets]
+        rows, thresholds = map(np.array, zip(*(self._fit(found, k) for k in ranks), strict=True))
         return {"trials": rows, "thresholds": thresholds, "misses": _MISSES}
 
     def _request(self, k: int, recall: float, proves: bool = False) -> Request:
         return Request(NEAREST, self._selection, recall, proves, k, threads=self._threads)
 
-    def _kth_distances(self, own: Trials, ranks: list[int]) -> list[np.ndarray]:
-        """By the proof, which in practice misses next to nothing. One search serves all ranks."""
+    def _nearest(self, own: Trials, ranks: list[int]) -> list[np.ndarray]:
+        """Distances, by the proof, which misses next to nothing. One search serves lower ranks."""
         found: list[np.ndarray] = []
         for place, rank in reversed(list(enumerate(ranks))):
             queries = own.queries[sum(map(len, found)) : own.counts[place]]
-            proof = self._family.proved(0.95, self._data.manifest.rows)
-            hits = self._answer(queries, self._request(rank, 0.95, True), [proof])
-            found.append(hits.distances.reshape(len(queries), rank))
-        return [np.concatenate([d[:, k - 1] for d in found if d.shape[1] >= k]) for k in ranks]
+            proof, k = self._family.proved(0.95, self._data.manifest.rows), max(rank, _IN_RADIUS)
+            hits = self._answer(queries, self._request(k, 0.95, True), [proof])
+            found.append(hits.distances.reshape(len(queries), k))
+        return found
 
-    def _fit(self, distances: list[np.ndarray], k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _fit(self, found: list[list[np.ndarray]], rank: int) -> tuple[np.ndarray, np.ndarray]:
         """The rule's figures at one rank, and thresholds by (k or radius, usual or hard, miss)."""
-        seen = [self._evidence(*own) for own in zip(self._sets, distances, strict=True)]
+        nearest, within = (self._cases(found, rank, by_radius) for by_radius in (False, True))
         thresholds = np.full((2, 2, len(_MISSES)), UNREACHED)
-        if np.isnan(seen[0]).all():
+        if np.isnan(nearest[0].evidence).all():
             return np.zeros(FIGURES), thresholds
-        real = [own for own, tried in zip(seen, self._sets, strict=True) if tried.is_real]
-        row = _coverage(seen[0], np.hstack(real), np.hstack(seen))
-        thresholds[:] = np.transpose(
-            [budget.least_thresholds(m, self._family.dim) for m in _MISSES]
-        )
+        real = [case.evidence for case in nearest if case.trials.is_real]
+        every = [case.evidence for case in nearest]
+        row = _coverage(nearest[0].evidence, np.hstack(real), np.hstack(every))
+        least = np.transpose([budget.least_thresholds(miss, self._family.dim) for miss in _MISSES])
         for by_radius, is_hard in np.ndindex(2, 2):
-            # A radius is never easier than the k nearest, nor a strange query than a usual one.
-            fitted, gap = thresholds[by_radius, is_hard], row[HARD * is_hard + USUAL_GAP]
-            fitted[:] = thresholds[: by_radius + 1, : is_hard + 1].max(axis=(0, 1))
-            for own, kth, evidence in zip(self._sets, distances, seen, strict=True):
-                gaps, units, isolation, norms = evidence
+            fitted = thresholds[by_radius, is_hard]
+            # A radius is never easier than the k nearest.
+            fitted[:] = thresholds[0, is_hard] if by_radius else least[is_hard]
+            if is_hard:
+                fitted[:] = fitted.clip(budget.HARD_OVER_USUAL * thresholds[by_radius, 0])
+            for case in within if by_radius else nearest:
+                gaps, units, isolation, norms = case.evidence
                 is_rare = (units > row[WIDEST]) | (gaps < row[LEAST_GAP])
                 is_rare |= norms < row[LEAST_NORM]
                 tried = (is_rare == is_hard) & (isolation <= row[MOST_ISOLATED])
-                count = len(kth) // (2 if by_radius and len(kth) > 200 else 1)
-                if tried[:count].any():
-                    figures = kth[:count], units[:count], tried[:count]
-                    _raise(
-                        fitted, self._trial(own, *figures, gap, k, bool(by_radius), bool(is_hard))
-                    )
+                if tried.any():
+                    _raise(fitted, self._trial(case, tried, row[HARD * is_hard + USUAL_GAP]))
         return row, thresholds
+
+    def _cases(self, found: list[list[np.ndarray]], rank: int, by_radius: bool) -> list[_Case]:
+        cases, k = [], max(rank, _IN_RADIUS) if by_radius else rank
+        for own, parts in zip(self._sets, found, strict=True):
+            kth = np.concatenate([part[:, k - 1] for part in parts if part.shape[1] >= rank])
+            kth = kth[: len(kth) // 2] if by_radius and len(kth) > _MANY_TRIALS else kth
+            cases.append(_Case(own, k, by_radius, kth, self._evidence(own, kth)))
+        return cases
 
     def _evidence(self, own: Trials, kth: np.ndarray) -> np.ndarray:
         """NaN for a query that has no reach, as a zero has none under dot."""
@@ -121,17 +137,10 @@ class Calibration:
         return np.where(np.isfinite(seen).all(axis=0), seen, np.nan)
 
     def _trial(
-        self,
-        own: Trials,
-        kth: np.ndarray,
-        units: np.ndarray,
-        tried: np.ndarray,
-        usual_gap: float,
-        k: int,
-        by_radius: bool,
-        is_hard: bool,
+        self, case: _Case, tried: np.ndarray, usual_gap: float
     ) -> Callable[[float, float], float]:
         """A function of rising thresholds: the least miss that may be promised at each."""
+        own, k, by_radius, kth, (_, units, *_) = case
         missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
         # Sparse and dense regions must each get the recall.
         parts = np.array_split(np.argsort(units), count) if count > 1 else []
@@ -152,7 +161,7 @@ class Calibration:
             is_found = np.arange(k) < hits.stats["count"][:, None]
             is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
             missed[short] = 1 - is_found.mean(axis=1)
-            return max(budget.reached(missed, own.is_usual, is_hard, parts), 1e-4)
+            return max(budget.reached(missed, own.is_usual, parts), 1e-4)
 
         return reached
 

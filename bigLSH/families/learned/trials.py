@@ -41,10 +41,9 @@ def draw(
     most = min(data.live_rows // 12, max(64, _QUERY_BYTES // (8 * data.schema.values)))
     usual = held_out(min(most, _USUAL[0]), 0)
     added = held_out(min(most, 2 * _OTHER[0]), data.manifest.planned_rows)
-    rows = distinct(usual)
-    sets = [Trials(rows, True, _USUAL)]
+    sets = [Trials(distinct(usual), True, _USUAL)]
     stored = rng.permutation(data.live_sample(min(most, _OTHER[0]), rng))
-    for queries in made_up(distinct(stored), rows, rng):
+    for queries in made_up(distinct(stored), rng):
         sets.append(Trials(queries, False, _OTHER, is_real=False))
     if len(added) >= _LEAST_ADDED:
         sets.append(Trials(distinct(added), False, 2 * _OTHER))
@@ -53,9 +52,9 @@ def draw(
     return sets, np.union1d(usual, added)
 
 
-def made_up(rows: np.ndarray, others: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def made_up(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Points on a line from each row: beside it, between rows, deep inside the data and outside."""
-    another, middle = others[rng.integers(len(others), size=len(rows))], others.mean(axis=0)
+    another, middle = np.roll(rows, 1, axis=0), rows.mean(axis=0)
     lines = (another, 0.01, 0.2), (another, 0.4, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
     shape = len(rows), 1
     return [rows + rng.uniform(low, high, shape) * (end - rows) for end, low, high in lines]
