@@ -1,8 +1,9 @@
 """The limits that Linux control groups, version 1 or 2, put on this process."""
 
 import math
+import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 _PROCESS = Path("/proc/self")
@@ -22,8 +23,14 @@ def memory() -> float:
 
 def _numbers(controller: str, *names: str) -> list[list[int]]:
     """What these files hold in each group that sets a limit: others say "max" or -1."""
+    return _read(_PROCESS, controller, names, int(time.monotonic()))
+
+
+@lru_cache(16)
+def _read(process: Path, controller: str, names: tuple[str, ...], second: int) -> list[list[int]]:
+    """Once a second at most: limits can change, but reading them is a tenth of opening an index."""
     found = []
-    for folder in _groups(_PROCESS, controller):
+    for folder in _groups(process, controller):
         with suppress(OSError):
             words = b" ".join((folder / name).read_bytes() for name in names).split()
             if words and words[0].isdigit():

@@ -29,7 +29,7 @@ class Reader:
     def view(self) -> View:
         viewed = self._viewed
         if viewed is None or not viewed[0].is_current():
-            viewed = self._viewed = load_latest(self.folder, self._load)
+            viewed = self._viewed = load_latest(self.folder, self._load, self._commit)
             self._commit = viewed[0]
         return viewed[1]
 

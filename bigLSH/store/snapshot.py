@@ -65,11 +65,14 @@ def _no_manifest(folder: Path) -> OSError:
     return NotFound(f"there is no index at {folder}; check the path, or build one")
 
 
-def load_latest(folder: Path, load: Callable[[Commit], Loaded]) -> Loaded:
+def load_latest(
+    folder: Path, load: Callable[[Commit], Loaded], commit: Commit | None = None
+) -> Loaded:
     """`load` the last commit, again if a writer replaces it and removes its files meanwhile."""
     while True:
-        with disk.explained(folder):
-            commit = Commit(folder)
+        if commit is None or not commit.is_current():
+            with disk.explained(folder):
+                commit = Commit(folder)
         try:
             with disk.explained(folder):
                 return load(commit)
