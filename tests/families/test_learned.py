@@ -3,6 +3,7 @@ import pytest
 from reference import distances, floor_for, folded, hashed_among, nearest, recall_of
 
 import bigLSH
+from bigLSH import costs
 from bigLSH.searching import engine
 
 ROWS, QUERIES = 30_000, 500
@@ -82,6 +83,7 @@ def test_near_needs_a_radius_and_answers_by_the_calibrated_rule(index):
 @pytest.mark.parametrize("scattered", [True, False])
 def test_only_keeps_the_recall(index, share, scattered, monkeypatch):
     # So few rows would be scanned at once, which says nothing of the stop rule.
+    monkeypatch.setattr(costs, "FILTERED_ROWS", 0)
     monkeypatch.setattr(engine, "_beside_a_filter", lambda methods, *_: methods)
     order = np.random.default_rng(3).permutation(ROWS) if scattered else POINTS[:, 0].argsort()
     only = order[: int(share * ROWS)]

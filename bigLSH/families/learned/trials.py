@@ -12,7 +12,7 @@ from bigLSH.metrics import Metric
 RANKS = [round(RANK_RATIO**place) for place in range(4)]
 MOST_GIVEN = 2000  # queries that one call of `calibrate` adds, and that one calibration uses
 # For each rank. A query's recall varies less where it has more neighbours.
-_USUAL, _OTHER = np.array([2000, 1200, 240, 60]), np.array([240, 160, 60, 20])
+_USUAL, _OTHER = np.array([2000, 1200, 240, 60]), np.array([480, 160, 60, 20])
 _QUERY_BYTES, _LEAST_ADDED = 16 << 20, 20
 
 
