@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -47,6 +48,11 @@ def thread_count(threads: int | None) -> int:
         return int(threads)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, cgroups.cores()))
+
+
+def now() -> int:
+    """On the clock of a request's deadline."""
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
 
 def map_ahead(

@@ -17,6 +17,7 @@ from bigLSH.errors import MissingExtra
 from bigLSH.fields.conditions import Condition
 from bigLSH.kernels.request import NEAREST, Request
 from bigLSH.metrics import METRICS, Metric
+from bigLSH.resources import now
 from bigLSH.searching import engine
 from bigLSH.searching.view import View
 from bigLSH.settings import Settings
@@ -34,7 +35,7 @@ def touch(view: View) -> None:
     row = view.take(np.zeros(1, np.int64))
     family.hash(row)
     for guarantee in (False, True):
-        request = Request(NEAREST, view.everything, 0.5, guarantee, k=1, deadline=engine.now())
+        request = Request(NEAREST, view.everything, 0.5, guarantee, k=1, deadline=now())
         for method in family.methods(request, view):
             engine.answer(view, view.metric.as_queries(row), engine.plan(view, request, [method]))
 

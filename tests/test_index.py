@@ -5,7 +5,8 @@ import pytest
 from reference import distances, folded, nearest
 
 import bigLSH
-from bigLSH.searching import engine
+from bigLSH.kernels.request import NEVER
+from bigLSH.searching import scanning
 
 POINTS, QUERIES = folded(20_000), folded(100, seed=1)
 
@@ -84,9 +85,9 @@ def test_a_timeout_gives_the_best_so_far(index):
 def ticks(monkeypatch):
     """The scan's clock, which passes any deadline after as many readings as the list holds."""
     left = []
-    monkeypatch.setattr("bigLSH.index.deadline_of", lambda timeout: engine.NEVER - 1)
-    monkeypatch.setattr(engine, "now", lambda: left.pop() if left else engine.NEVER)
-    monkeypatch.setattr(engine, "_SCAN_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr("bigLSH.index.deadline_of", lambda timeout: NEVER - 1)
+    monkeypatch.setattr(scanning, "now", lambda: left.pop() if left else NEVER)
+    monkeypatch.setattr(scanning, "_BLOCK_BYTES", 100_000)
     return left
 
 

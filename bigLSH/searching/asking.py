@@ -13,6 +13,7 @@ from bigLSH.fields.names import chosen_names
 from bigLSH.inputs.ids import as_id_lists
 from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
 from bigLSH.memory import Budget
+from bigLSH.resources import now
 from bigLSH.searching import engine, queries
 from bigLSH.searching.filters import Passing
 from bigLSH.searching.join import Join
@@ -86,7 +87,7 @@ class Asking:
 def deadline_of(timeout: Any) -> int:
     if timeout is None:
         return NEVER
-    return engine.now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
+    return now() + int(1e9 * min(checks.number("timeout", timeout, 0, math.inf), 1e9))
 
 
 def radius_of(view: View, r: Any) -> float:

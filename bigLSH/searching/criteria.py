@@ -14,7 +14,7 @@ from bigLSH.fields.names import ID
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.request import NEVER, NO_ROWS
 from bigLSH.lazy import lazy
-from bigLSH.searching.engine import now
+from bigLSH.resources import now
 
 _TIMED_BYTES, _TIMED_IDS = 512 << 10, 2048  # between looks at the clock
 _ID_ROWS = 1 << 13

@@ -1,7 +1,6 @@
 """Answering a batch: each method in turn takes the queries that are left, and a scan the rest."""
 
 import math
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,16 +8,15 @@ import numpy as np
 
 from bigLSH import costs
 from bigLSH.families.base import Method
-from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
-from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
+from bigLSH.kernels.ranking import DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
+from bigLSH.kernels.request import ALL, NEVER, Request
 from bigLSH.kernels.rows import as_buffers, as_rows
 from bigLSH.resources import map_ahead
-from bigLSH.searching import ragged
+from bigLSH.searching import ragged, scanning
 from bigLSH.searching.view import View
 from bigLSH.searching.workspace import Queries, Workspace
 from bigLSH.sets import Points, starts_of
 
-_SCAN_BLOCK_BYTES = 8 << 20
 _LEAST_A_THREAD = 8
 _LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
 _FIRST, _LONE_STARTS = np.zeros(1, np.int64), np.array([0, _FIRST_SLOTS // 16])
@@ -27,15 +25,6 @@ _FIRST, _LONE_STARTS = np.zeros(1, np.int64), np.array([0, _FIRST_SLOTS // 16])
 class Plan(NamedTuple):
     request: Request
     methods: list[Method]
-
-
-def now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-
-
-def _scanned_rows(view: View, request: Request) -> int:
-    selection = request.selection
-    return len(selection.listed) if selection.only_listed else view.manifest.rows
 
 
 def plan(view: View, request: Request, methods: list[Method] | None = None) -> Plan:
@@ -141,7 +130,7 @@ def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hit
                 earlier[query] = earlier.get(query, set()) | ragged.pairs_of(hits, query)
             hits.stats["method"][left], hits.stats["count"][left] = place, 0
         if method is None:
-            _scan(view, buffers, np.sort(left), request, hits)
+            scanning.scan(view, buffers, np.sort(left), request, hits)
         elif _probe(view, buffers, left, request, method, hits):
             outcomes = hits.stats["outcome"][left]
             if (outcomes == DAMAGED).any():
@@ -181,29 +170,3 @@ def _probe(
     size = min(size, -(-len(chosen) // (4 * threads if threads > 1 else 1)))
     parts = (chosen[start : start + size] for start in range(0, len(chosen), size))
     return sum(map_ahead(probe, parts, threads))
-
-
-def _scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hits: Hits) -> None:
-    rows, row_cost = _scanned_rows(view, request), len(chosen) * view.row_cost
-    threads = max(1, min(request.threads, len(chosen) // 2))
-    threads = threads if rows * row_cost > costs.ANOTHER_THREAD else 1
-    in_time = int(costs.LONGEST_CALL / 4 * threads / row_cost)
-    size = max(1, min(_SCAN_BLOCK_BYTES // view.schema.row_bytes, in_time))
-    parts = [(_borrow(view, request), part) for part in np.array_split(chosen, threads)]
-    outcome, block = ANSWERED, range(0)
-
-    def scan_block(part: tuple[Workspace, np.ndarray]) -> None:
-        part[0].scan(queries, request, hits, part[1], block)
-
-    for start in range(0, rows, size):
-        late = start and now() > request.deadline
-        if late and (request.wanted != NEAREST or hits.stats["count"][chosen].min() == request.k):
-            outcome = GAVE_UP
-            break
-        if not request.selection.only_listed:
-            view.points.read_ahead(range(start + size if start else 0, start + 2 * size))
-        block = range(start, min(rows, start + size))
-        list(map_ahead(scan_block, parts, threads))
-    parts[0][0].scan(queries, request, hits, chosen, range(0))
-    hits.stats["outcome"][chosen] = outcome
-    view.idle.extend(workspace for workspace, _ in parts)

@@ -26,6 +26,7 @@ class View(Dataset):
         self.row_cost = costs.scanned_row(self.metric.name, self.schema.values)
         self.plans: dict[Any, Any] = {}  # of the requests that have been made before
         self.idle: list[Any] = []  # workspaces that no thread is using
+        self.idle_scans: list[Any] = []
 
     def pin(self) -> None:
         """Load all that is loaded lazily, before a writer can remove it."""

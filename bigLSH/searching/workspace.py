@@ -10,7 +10,6 @@ from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
 from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NO_ROWS, Request
 from bigLSH.kernels.rows import as_rows
-from bigLSH.kernels.scan import TILE_ROWS, scan
 from bigLSH.kernels.search import Search, search
 from bigLSH.kernels.simd.compiler import specialised
 from bigLSH.kernels.stages import BATCH, MOST_IN_RECORD, MOST_PROBES, Rule
@@ -23,15 +22,18 @@ _WAVE_BYTES = 8 << 20  # of probe states
 _WARM_WAVE, _MOST_WAVE = 8, 256  # a long wave saves disk reads, and a short one stays in cache
 
 
+def new_ranker(view: View, request: Request) -> Ranker:
+    no_queries = view.metric.as_queries(view.take(NO_ROWS))
+    no_hits = NO_ROWS, np.zeros(0), NO_ROWS, np.zeros(0, STATS)
+    metric, queries = view.metric.distance(view.manifest.dim), as_rows(no_queries)
+    return Ranker(metric, view.points.rows, queries, request, *no_hits)
+
+
 class Workspace:
     def __init__(self, view: View, request: Request) -> None:
         # The view holds its workspaces, and a cycle would keep replaced files on the disk.
         self._view, self._request = weakref.proxy(view), request
-        no_queries = view.metric.as_queries(view.take(NO_ROWS))
-        no_hits = NO_ROWS, np.zeros(0), NO_ROWS, np.zeros(0, STATS)
-        metric, queries = view.metric.distance(view.manifest.dim), as_rows(no_queries)
-        self._ranker = Ranker(metric, view.points.rows, queries, request, *no_hits)
-        self._tile = np.empty(TILE_ROWS, np.int64), np.empty((TILE_ROWS, 2), np.int64)
+        self._ranker = new_ranker(view, request)
         self._search: Search | None = None
         self._kernel: Callable[..., int] | None = None
         self._rule: Rule | None = None
@@ -39,13 +41,6 @@ class Workspace:
     def _take_up(self, request: Request) -> None:
         if request is not self._request:
             self._ranker.request = self._request = request
-
-    def scan(
-        self, queries: Queries, request: Request, hits: Hits, chosen: np.ndarray, rows: range
-    ) -> None:
-        self._take_up(request)
-        if not scan(self._ranker, *queries, hits, chosen, rows.start, rows.stop, *self._tile):
-            raise self._view.snapshot.damage()
 
     def search(
         self, queries: Queries, request: Request, rule: Rule, hits: Hits, chosen: np.ndarray
