@@ -1,6 +1,7 @@
 """The public functions and the Index. They check arguments, and leave the work to the flows."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,23 +16,26 @@ from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, WrongType
 from bigLSH.families.learned.trials import MOST_GIVEN
 from bigLSH.fields.names import ALL_FIELDS, ID, chosen_names
 from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
+from bigLSH.inputs.opening import named_paths
 from bigLSH.kernels.request import ALL, ANY, NEAREST
 from bigLSH.lazy import lazy
 from bigLSH.memory import LEAST_MEMORY, Budget
-from bigLSH.options import AddOptions, BuildOptions, JobOptions, spelled_out
+from bigLSH.options import AddOptions, BuildOptions, JobOptions, ReadingOptions, spelled_out
 from bigLSH.progress import Progress
 from bigLSH.resources import DEFAULT_MEMORY, format_size, memory_cap, parse_size, thread_count
 from bigLSH.results import Result, as_table
-from bigLSH.searching import dedup, engine, join
+from bigLSH.searching import dedup, engine, other_side
 from bigLSH.searching.asking import Asking, deadline_of, radius_of
+from bigLSH.searching.join import Pairs, across, pairs
 from bigLSH.searching.narrowing import Subset
+from bigLSH.searching.neighbours import Neighbours, neighbours
 from bigLSH.searching.queries import plan_near, plan_search
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
 from bigLSH.settings import Settings, factor, require_duplicates
 from bigLSH.store import columns
-from bigLSH.store.manifest import Manifest
+from bigLSH.store.manifest import MARKER, Manifest
 from bigLSH.store.snapshot import load_latest
 from bigLSH.writing import backup, changes, estimate, updating, verify
 from bigLSH.writing import build as building
@@ -68,7 +72,9 @@ def build(
     folder, reading = options.as_path("path", path), options.reading_from(settings, keywords)
     opened = open_source(source, reading, ids, fields=fields)
     building.build(opened, folder, settings, repr(opened.reading), job, overwrite)
-    return Index(folder, memory=job.budget.memory, threads=job.cores)
+    return Index(
+        folder, memory=job.budget.memory, threads=job.cores, progress=keywords.get("progress")
+    )
 
 
 @spelled_out
@@ -196,10 +202,62 @@ class Index:
         only: Rows = None,
         exclude: Rows = None,
         threads: int | None = None,
-    ) -> Iterator[join.Pairs]:
+    ) -> Iterator[Pairs]:
         """Blocks of (a, b, distance): each pair of ids within r, once, the earlier row first."""
         terms = r, recall, guarantee, threads, where, only, exclude
-        return join.pairs(self._asking.join(self._reader.view(), *terms))
+        return pairs(self._asking.join(self._reader.view(), *terms))
+
+    def neighbours(
+        self,
+        k: int = 10,
+        *,
+        recall: float | None = None,
+        guarantee: bool | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
+        threads: int | None = None,
+    ) -> Iterator[Neighbours]:
+        """Blocks of (ids, neighbour ids, distances): each row's k nearest others, nearest first."""
+        terms = NEAREST, checks.whole("k", k, 1, MAX_K), math.inf, 1.0, recall, guarantee, threads
+        view = self._reader.view()
+        return neighbours(self._asking.for_every_row(view, terms, where, only, exclude))
+
+    @spelled_out
+    def join(
+        self,
+        source: Any,
+        r: float | None = None,
+        *,
+        ids: Any = None,
+        recall: float | None = None,
+        guarantee: bool | None = None,
+        where: Where = None,
+        only: Rows = None,
+        exclude: Rows = None,
+        threads: int | None = None,
+        **keywords: Unpack[ReadingOptions],
+    ) -> Iterator[Pairs]:
+        """Blocks of (source ids, index ids, distance): each pair within r between the two.
+
+        `source` is read as `add` reads it. It may also be an index, or a Subset of one.
+        """
+        options.refuse_unknown(keywords, options.READING)
+        view = self._reader.view()
+        own = self._asking.join(view, r, recall, guarantee, threads, where, only, exclude)
+        reading = options.reading_from(view.settings, keywords)
+        reading = replace(reading, coordinates=tuple(view.manifest.coordinates))
+        paths = named_paths(source, reading)
+        if len(paths) == 1 and os.path.isfile(Path(str(paths[0]), MARKER).expanduser()):
+            source = Index(str(paths[0]))  # its points alone have no ids, and some are deleted
+        if not isinstance(source, Index | Subset):
+            return across(own, *other_side.of_source(own, open_source(source, reading, ids)))
+        if ids is not None or keywords:
+            raise InvalidInput("an index has its own ids and format; leave out the reading options")
+        if isinstance(source, Subset):
+            return across(own, *other_side.of_index(own, *source.resolved()))
+        other = source._reader.view()
+        return across(own, *other_side.of_index(own, other, other.everything))
 
     def groups(
         self,
@@ -408,7 +466,9 @@ class Index:
 
     @lazy
     def _asking(self) -> Asking:
-        return Asking(self.path, self._budget, self._threads)
+        return Asking(
+            self.path, self._budget, self._threads, Progress(self._keywords.get("progress"))
+        )
 
     @property
     def _scratch(self) -> Path | None:

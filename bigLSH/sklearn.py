@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,6 @@ from bigLSH import checks, options
 from bigLSH.errors import InvalidInput, MissingExtra
 from bigLSH.inputs import MAX_K
 from bigLSH.resources import DEFAULT_MEMORY
-from bigLSH.sets import starts_of
 from bigLSH.store import disk
 
 try:
@@ -108,6 +107,17 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
 
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """The graph among the rows of X, in which each row is its own first neighbour."""
+        self.fit(X)
+        others, count = self.n_neighbors - (self.mode != "distance"), self.n_samples_fit_
+        if not 0 < others < count:
+            return self.transform(X)
+        distances, rows = self.kneighbors(None, others)
+        return self._graph(
+            np.c_[np.zeros(count), distances], np.c_[np.arange(count), rows], self.mode
+        )
+
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -123,18 +133,14 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
                 f"{k}, n_samples_fit = {self.n_samples_fit_}, n_samples = {count}"
             )
         exact = self.algorithm == "brute" or self.n_samples_fit_ < _LEAST_HASHED_ROWS
-        recall = 1 if exact else self.recall
+        terms: Any = {
+            "recall": 1 if exact else self.recall,
+            "threads": effective_n_jobs(self.n_jobs),
+        }
         distances, rows = np.empty((count, k)), np.empty((count, k), np.intp)
-        start, threads = 0, effective_n_jobs(self.n_jobs)
-        for batch in self._batches(self._fitted_blocks() if own else [X], k):
-            hits = self.index_.search(batch, k + own, recall=recall, threads=threads)
-            stop, kept = start + len(hits), np.ones(hits.ids.shape, bool)
-            if own:
-                kept = hits.ids != np.arange(start, stop)[:, None]
-                kept[kept.all(axis=1), -1] = False  # its copies crowded the row itself out
-            distances[start:stop] = hits.distances[kept].reshape(-1, k)
-            rows[start:stop] = hits.ids[kept].reshape(-1, k)
-            start = stop
+        blocks = self.index_.neighbours(k, **terms) if own else self._searched(X, k, terms)
+        for places, nearest, apart in blocks:
+            rows[places], distances[places] = nearest, apart
         if self.effective_metric_ == "sqeuclidean":
             distances **= 2
         elif self.effective_metric_ == "hamming":
@@ -147,6 +153,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """`kneighbors` as a CSR graph, each row's entries nearest first."""
         checks.choice("mode", mode, _MODES)
         distances, rows = self.kneighbors(X, n_neighbors)
+        return self._graph(distances, rows, mode)
+
+    def _graph(self, distances: np.ndarray, rows: np.ndarray, mode: str) -> Any:
         weights = distances.ravel() if mode == "distance" else np.ones(rows.size)
         starts = np.arange(0, rows.size + 1, rows.shape[1])
         graph = sparse.csr_matrix((weights, rows.ravel(), starts), (len(rows), self.n_samples_fit_))
@@ -184,20 +193,13 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         X = validate_data(self, X, accept_sparse="csr", dtype=_DTYPES, reset=reset)
         return sparse.csr_array(X != 0) if metric == "jaccard" else X
 
-    def _fitted_blocks(self) -> Iterator[Any]:
-        for _, points in self.index_.items():
-            if self.effective_metric_ == "jaccard":
-                members, starts = np.concatenate(points), starts_of(list(map(len, points)))
-                shape = len(points), self.n_features_in_
-                points = sparse.csr_array((np.ones(len(members), bool), members, starts), shape)
-            yield points
-
-    def _batches(self, blocks: Iterable[Any], k: int) -> Iterator[Any]:
+    def _searched(self, X: Any, k: int, terms: dict[str, Any]) -> Iterator[tuple[Any, Any, Any]]:
         """Queries are widened to float64, and sparse ones made dense, a batch at a time."""
         width = 0 if self.effective_metric_ == "jaccard" else self.n_features_in_
         step = max(1, _VALUES_A_BATCH // (width + k))
-        for block in blocks:
-            yield from (block[start : start + step] for start in range(0, block.shape[0], step))
+        for start in range(0, X.shape[0], step):
+            hits = self.index_.search(X[start : start + step], k, **terms)
+            yield slice(start, start + step), hits.ids, hits.distances
 
 
 class _TemporaryIndex:
@@ -223,7 +225,7 @@ class _TemporaryIndex:
         return stored
 
     def _open(self) -> None:
-        self.index = bigLSH.open(self._folder)
+        self.index = bigLSH.open(self._folder, progress=False)
 
     def __getstate__(self) -> tuple[str | Path | None, dict[str, np.ndarray]]:
         self.index.verify()  # a file that a cleaner of temporary folders took must not go unnoticed

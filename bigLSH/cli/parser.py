@@ -104,9 +104,22 @@ def _querying(commands: Any) -> None:
 
 
 def _joining(commands: Any) -> None:
-    parser = _command(commands, "pairs", "query.pairs", "list each pair of rows within r, once")
+    parser = _command(commands, "pairs", "joining.pairs", "list each pair of rows within r, once")
     _output(parser)
     declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
+    declare(parser, "resources", flags.QUERY_JOB)
+
+    summary = "list each pair within r between a source, or another index, and the index"
+    parser = _command(commands, "join", "joining.join", summary)
+    _source(parser)
+    _output(parser)
+    declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
+    declare(parser, "reading the source", flags.ADDED_READING)
+    declare(parser, "resources", flags.QUERY_JOB)
+
+    parser = _command(commands, "neighbours", "joining.neighbours", "list every row's k nearest")
+    _output(parser)
+    declare(parser, "the question", _K | flags.RECALL | flags.FILTERS)
     declare(parser, "resources", flags.QUERY_JOB)
 
     summary = "group the near-duplicates in a source, and say which rows to keep"

@@ -1,4 +1,4 @@
-"""`search`, `near`, `within` and `pairs`."""
+"""`search`, `near` and `within`."""
 
 import sys
 from argparse import Namespace
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-import bigLSH
 from bigLSH.cli import cluster, console, flags, incoming, output
 from bigLSH.cli.field_columns import FieldColumns
 from bigLSH.cli.records import Lists, Records
@@ -131,18 +130,6 @@ def _none(info: dict[str, Any], k: int | None, names: list[str]) -> Records:
         "promise": np.zeros(0, object),
         **({"fields": FieldColumns.empty(names, info["fields"])} if names else {}),
     }
-
-
-def pairs(args: Namespace) -> None:
-    job: dict[str, Any] = flags.job(args) | {"progress": not is_quiet(args)}
-    with bigLSH.open(args.index, **job) as index:
-        ids = incoming.no_ids(index.info())
-        empty: Records = {"a": ids, "b": ids, "distance": np.zeros(0)}
-        with output.writing(args.output, output.inputs_of(args), empty) as write:
-            terms = flags.given(args, flags.RECALL) | incoming.filters(args, index.info())
-            for block in index.pairs(getattr(args, "radius", None), **terms):
-                for records in in_pieces(args, dict(zip(empty, block, strict=True))):
-                    write(records)
 
 
 def in_pieces(args: Namespace, columns: dict[str, np.ndarray]) -> Iterator[Records]:

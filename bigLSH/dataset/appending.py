@@ -66,15 +66,19 @@ def conforming_points(draft: Draft, source: Source, block: Block, lossy: bool) -
     if isinstance(block.points, Sets):
         return block.points
     manifest.dim = manifest.dim or source.dim
+    check_width(manifest, source, block)
+    _note_coordinates(manifest, source.coordinates, block)
+    stored = Schema.of(manifest).stored
+    return block.points if stored is None else as_lossless(block.points, stored.dtype, block, lossy)
+
+
+def check_width(manifest: Manifest, source: Source, block: Block) -> None:
     padding = manifest.settings["packed"] and source.dim == -(-(manifest.dim or 0) // 8) * 8
-    if source.dim != manifest.dim and not padding:
+    if manifest.dim not in (None, source.dim) and not padding:
         raise InvalidInput(
             f"{block.locate(0)} has {source.dim} dimensions, but the index has {manifest.dim}; "
             "give rows of the index's width"
         )
-    _note_coordinates(manifest, source.coordinates, block)
-    stored = Schema.of(manifest).stored
-    return block.points if stored is None else as_lossless(block.points, stored.dtype, block, lossy)
 
 
 def _note_coordinates(manifest: Manifest, names: list[str], block: Block) -> None:

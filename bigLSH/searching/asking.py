@@ -13,6 +13,7 @@ from bigLSH.fields.names import chosen_names
 from bigLSH.inputs.ids import as_id_lists
 from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
 from bigLSH.memory import Budget
+from bigLSH.progress import Progress
 from bigLSH.resources import now
 from bigLSH.searching import engine, queries
 from bigLSH.searching.filters import Passing
@@ -30,8 +31,9 @@ _MOST_PLANS = 256
 class Asking:
     """An open index's queries."""
 
-    def __init__(self, folder: Path, budget: Budget, threads: int) -> None:
+    def __init__(self, folder: Path, budget: Budget, threads: int, progress: Progress) -> None:
         self.narrowing, self._budget, self._threads = Narrowing(folder, budget), budget, threads
+        self._progress = progress
 
     def ask(
         self,
@@ -57,9 +59,12 @@ class Asking:
         self, view: View, r: Any, recall: Any, guarantee: Any, threads: Any, *filters: Any
     ) -> Join:
         terms = ALL, 1, radius_of(view, r), 1.0, recall, guarantee, threads
+        return self.for_every_row(view, terms, *filters)
+
+    def for_every_row(self, view: View, terms: Terms, *filters: Any) -> Join:
         passing = self.narrowing.as_bitmap(view, *filters)
         planned = self._plan(view, engine.plan, terms, passing, NEVER)
-        return Join(view, planned.request, self._budget)
+        return Join(view, planned.request, self._budget, self._progress)
 
     def _plan(
         self, view: View, planner: Planner, terms: Terms, passing: Passing | None, deadline: int

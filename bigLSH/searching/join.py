@@ -1,34 +1,39 @@
-"""Joining an index with itself: each row asks the search loop for the later rows within r."""
+"""Joins: each row of an index, or of another collection, asks for the rows within r."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from bigLSH.kernels.request import Request
+from bigLSH.lazy import lazy
 from bigLSH.memory import Budget
+from bigLSH.progress import Progress
 from bigLSH.searching import engine, ragged
 from bigLSH.searching.engine import Plan
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
 
-Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # earlier, later, distance
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # the asking side, the other, distance
+Blocks = Iterable[tuple[np.ndarray, Points]]  # rows or ids, and their points
 LEAST_BATCH, MOST_BATCH = 16, 1 << 14
 
 
 class Join:
     """The pairs of one commit, in row numbers."""
 
-    def __init__(self, view: View, request: Request, budget: Budget) -> None:
+    def __init__(self, view: View, request: Request, budget: Budget, progress: Progress) -> None:
         view.pin()
-        self.view, self.budget = view, budget
+        self.view, self.request, self.budget, self.progress = view, request, budget, progress
+        self.rows = request.selection.available(view.live_rows)
+
+    @lazy
+    def plan(self) -> Plan:
         # Each batch has its own first rows; these tell the family that it is in a join.
-        later = request.selection.replace(first_rows=np.zeros(1, np.int64))
-        self.plan = engine.plan(view, request.replace(selection=later))
+        later = self.request.selection.replace(first_rows=np.zeros(1, np.int64))
+        return engine.plan(self.view, self.request.replace(selection=later))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
-        return self.view.live_blocks(
-            self.budget.query_block_bytes, self.plan.request.selection.hidden
-        )
+        return self.view.live_blocks(self.budget.query_block_bytes, self.request.selection.hidden)
 
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""
@@ -37,22 +42,51 @@ class Join:
 
     def later(self, rows: np.ndarray, points: Points, planned: Plan) -> Iterator[Pairs]:
         """The pairs that begin at `rows`, in their order, and no more at a time than fit."""
-        queries, planned = self.view.metric.as_queries(points), self.after(rows, planned)
+        return self.partners(rows, points, self.after(rows, planned))
+
+    def partners(self, labels: np.ndarray, points: Points, planned: Plan) -> Iterator[Pairs]:
+        queries = self.view.metric.as_queries(points)
         for own, hits in engine.answer_in_parts(self.view, queries, planned, self.budget.pairs):
             if len(hits.rows):
-                yield rows[own][ragged.owners(hits)], hits.rows, hits.distances
+                yield labels[own][ragged.owners(hits)], hits.rows, hits.distances
 
 
 def pairs(join: Join) -> Iterator[Pairs]:
-    ids, size = join.view.ids, LEAST_BATCH
-    for rows, points in join.blocks():
-        start = 0
-        while start < len(rows):
-            part, found = slice(start, start + size), 0
-            for earlier, later, distances in join.later(rows[part], points[part], join.plan):
-                found += len(earlier)
-                yield ids.of(earlier), ids.of(later), distances
-            start += size
-            # Leave a row several times the slots that the last ones used, so that few ask twice.
-            slots = max(16, 4 * found // len(rows[part]))
-            size = max(LEAST_BATCH, min(4 * size, MOST_BATCH, join.budget.pairs // slots))
+    def later(rows: np.ndarray, points: Points) -> Iterator[Pairs]:
+        return join.later(rows, points, join.plan)
+
+    for earlier, rows, distances in _in_batches(join, join.blocks(), join.rows, later):
+        yield join.view.ids.of(earlier), join.view.ids.of(rows), distances
+
+
+def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
+    """The pairs between `total` other points, which come with their ids, and the index's."""
+    planned = engine.plan(join.view, join.request)
+
+    def partners(ids: np.ndarray, points: Points) -> Iterable[Pairs]:
+        return join.partners(ids, points, planned) if join.rows else ()
+
+    for ids, rows, distances in _in_batches(join, blocks, total, partners):
+        yield ids, join.view.ids.of(rows), distances
+
+
+def _in_batches(
+    join: Join,
+    blocks: Blocks,
+    total: int | None,
+    ask: Callable[[np.ndarray, Points], Iterable[Pairs]],
+) -> Iterator[Pairs]:
+    size = LEAST_BATCH
+    with join.progress.phase("joining", total) as advance:
+        for labels, points in blocks:
+            start = 0
+            while start < len(labels):
+                part, count = slice(start, start + size), 0
+                for found in ask(labels[part], points[part]):
+                    count += len(found[0])
+                    yield found
+                advance(len(labels[part]))
+                start += size
+                # Leave a row several times the slots that the last used, so that few ask twice.
+                slots = max(16, 4 * count // len(labels[part]))
+                size = max(LEAST_BATCH, min(4 * size, MOST_BATCH, join.budget.pairs // slots))

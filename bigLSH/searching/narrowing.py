@@ -34,6 +34,11 @@ class Subset:
     def rows_in(self, view: View) -> np.ndarray:
         return np.concatenate([NO_ROWS, *self._filter.row_blocks(view)])
 
+    def resolved(self) -> tuple[View, Selection]:
+        """Its index's last commit, and its rows in that."""
+        view = self._index._reader.view()
+        return view, self._filter.passing(view).selection
+
     def ids(self) -> np.ndarray:
         """In row order."""
         view = self._index._reader.view()
@@ -45,7 +50,7 @@ class Subset:
         return map(view.ids.of, self._filter.row_blocks(view))
 
     def __len__(self) -> int:
-        return self._filter.passing(self._index._reader.view()).selection.unhidden
+        return self.resolved()[1].unhidden
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._index.select, self._terms

@@ -16,7 +16,7 @@ from bigLSH.settings import Settings
 COMMANDS = [
     *("build", "search", "near", "within", "pairs", "dedup", "add", "upsert", "delete", "get"),
     *("compact", "verify", "backup", "info", "eval", "demo", "calibrate", "warmup"),
-    *("read", "select", "update"),
+    *("read", "select", "update", "join", "neighbours"),
     *("filter build", "filter query", "filter info"),
 ]
 
@@ -38,7 +38,7 @@ def test_build_has_exactly_the_options_of_the_library(flags_of):
     assert flags_of("build") - own == library
 
 
-@pytest.mark.parametrize("command", ["search", "near", "within", "pairs"])
+@pytest.mark.parametrize("command", ["search", "near", "within", "pairs", "neighbours"])
 def test_queries_have_every_option_of_their_method(flags_of, command):
     names = set(inspect.signature(getattr(bigLSH.Index, command)).parameters) - {"self", "q"}
     spelled = {{"r": "radius", "give_up": "no_give_up"}.get(name, name) for name in names}
