@@ -94,7 +94,7 @@ def _json_records(file: File, reading: Reading) -> Iterator[Any]:
 
 
 def _csv_records(form: str, file: File, reading: Reading) -> Iterator[Any]:
-    lines = iter(file.lines(reading.encoding))
+    lines = replace(file, has_quotes=True).lines(reading.encoding)
     top = next(filter(str.strip, lines), "\n")
     as_text = replace(reading, kind="sets", format=form)  # only the header is evidence
     delimiter = reading.delimiter or find_delimiter([top], as_text)

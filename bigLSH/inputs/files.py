@@ -38,6 +38,7 @@ class File:
     path: Location | None = None  # None for a pipe, and for its copy
     one_pass: bool = False
     codec: str | None = None
+    has_quotes: bool = False  # as a CSV has, within which a line may break
 
     @classmethod
     def at(
@@ -90,6 +91,24 @@ class File:
         with self.open(preview=True) as stream:
             return stream.read(count)
 
+    def newline(self, encoding: str | None) -> str:
+        """As `open` takes it. A line ends at LF; only where none does, it ends at CR."""
+        with self._decoded(encoding, True, "\n") as decoded:
+            first = decoded.readline(MAX_LINE + 3)
+            ended, first = first.endswith("\n"), first.rstrip("\r\n")
+            if self.has_quotes and "\r" in first:
+                ended = ended and not first.count('"') % 2 and bool(decoded.read(1))
+                first = re.sub(r'"[^"]*"?', "", first)
+        return "" if "\r" in first and not ended else "\n"
+
+    @contextmanager
+    def _decoded(self, encoding: str | None, preview: bool, newline: str) -> Iterator[Any]:
+        with (
+            self.open(preview) as stream,
+            io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline) as decoded,
+        ):
+            yield decoded
+
     def lines(self, encoding: str | None, preview: bool = False) -> Iterator[str]:
         """Lines with their endings."""
         return chain.from_iterable(self.line_batches(encoding, _SMALL_READ // 2, preview))
@@ -98,22 +117,25 @@ class File:
         self, encoding: str | None, characters: int, preview: bool = False
     ) -> Iterator[list[str]]:
         """Whole lines, about `characters` at a time."""
-        with (
-            self.open(preview) as stream,
-            io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline="") as decoded,
-        ):
+        newline = self.newline(encoding)
+        with self._decoded(encoding, preview, newline) as decoded:
             done = 0
             while start := decoded.read(characters):
-                lines = io.StringIO(start, newline="").readlines()
+                lines = io.StringIO(start, newline).readlines()
                 if not start.endswith("\n"):
                     rest = decoded.readline(MAX_LINE + 3)
-                    if start.endswith("\r") and rest not in ("\n", ""):
+                    if not newline and start.endswith("\r") and rest not in ("\n", ""):
                         lines.append("")
                     lines[-1] += rest
                 if len(lines[-1]) > MAX_LINE and len(lines[-1].rstrip("\r\n")) > MAX_LINE:
                     raise InvalidInput(
                         f"{self.name}, line {done + len(lines)}: longer than the limit of "
                         f"{MAX_LINE:,} characters; put one point on each line"
+                    )
+                if not (newline or self.has_quotes) and "\n" in start + lines[-1][-1:]:
+                    raise InvalidInput(
+                        f"{self.name}: its first lines end in CR, and a later one in LF; "
+                        "save it with LF line ends"
                     )
                 if not done and "\0" in lines[0]:
                     raise self._not_text(1, encoding)

@@ -1,6 +1,5 @@
 """Ids that come apart from the points: the `ids` argument, as values or as a file."""
 
-import csv
 import os
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from bigLSH.inputs.failures import explained
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import format_of
 from bigLSH.inputs.formats.binary import npy_array
+from bigLSH.inputs.formats.layout import csv_reader
 from bigLSH.inputs.ids import as_ids, is_canonical_integer
 from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.reading import Reading
@@ -109,7 +109,7 @@ def _from_file(file: File, reading: Reading) -> GivenIds:
 
 
 def _only_column(name: str, lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    rows = filter(None, csv.reader(lines, delimiter=delimiter, strict=True))
+    rows = filter(None, csv_reader(lines, delimiter, strict=True))
     for place, cells in enumerate(rows):
         if len(cells) > 1:
             raise InvalidInput(f"{name} has {len(cells)} columns; a file of ids must have one")

@@ -234,3 +234,41 @@ def test_what_psql_prints(load, write, pipe, text, options, ids):
 def test_sparks_backslash_escapes_are_named(load, write):
     with pytest.raises(Error, match="in Spark write with escape"):
         load(write("a.csv", 'id,text,v\n7,"a \\"b\\" c","[1,2]"\n'))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.txt", ["one\rtwo", "three\r\rfour", "\rfive"]),
+        ("a.tsv", ["id\ttext", "7\tone\rtwo", "8\tthree\r\rfour", "9\t\rfive"]),
+        ("a.csv", ["text,year", "one\rtwo,1", '"three\r\rfour",2', "\rfive,3"]),
+        (
+            "a.jsonl",
+            ['{"text":\r"one\\rtwo"}', '{"text": "three\\r\\rfour"}', '{"text": "\\rfive"}'],
+        ),
+    ],
+)
+def test_a_cr_within_a_line_is_text(load, write, name, lines, end):
+    options = {"kind": "sets", "shingle": 3}
+    wanted = load(["one\rtwo", "three\r\rfour", "\rfive"], **options).rows
+    assert load(write(name, end.join(lines)), max_bytes=8, **options).rows == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.txt", "one\r\rtwo\r", ["one", "", "two"]),
+        ("a.csv", 'id,text\r1,"one\ntwo"\r2,three\r', ["one\ntwo", "three"]),
+        ("a.csv", "id,text\r1,one\r2,two\n", ["one", "two"]),
+    ],
+)
+def test_lines_end_at_cr_where_none_ends_at_lf(load, write, name, content, texts):
+    options = {"kind": "sets", "shingle": 3}
+    assert load(write(name, content), **options).rows == load(texts, **options).rows
+
+
+def test_an_lf_far_into_a_file_of_crs_is_refused(load, write):
+    path = write("a.txt", ("x" * 100_000 + "\r") * (MAX_LINE // 100_000 + 1) + "\n")
+    with pytest.raises(Error, match=r"a\.txt.*end in CR"):
+        load(path, kind="sets", shingle="words:1")

@@ -108,6 +108,7 @@ class _Text:
 
 
 def delimited_part(file: File, reading: Reading) -> Part:
+    file = replace(file, has_quotes=True)
     head = preview(line for line in file.lines(reading.encoding, preview=True) if line.strip())
     if not head:
         return empty_part(file.name)

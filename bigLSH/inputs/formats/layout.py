@@ -33,6 +33,7 @@ _PLAIN_INTEGERS = re.compile(r"(?:-?(?:0|[1-9][0-9]*)\n)+")
 _PLAIN_FRACTIONS = re.compile(r"(?:-?[0-9]+\.[0-9]+(?:e[+-]?[0-9]+)?\n)+")
 _CERTAIN_COUNT = 4  # columns named 0, 1, 2, 3 above fractions are no coincidence
 _EXTRA_COLUMNS = 1000
+_ESCAPE = "\ud800"  # no decoded text has it
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,14 @@ def are_comma_numbers(cells: Iterable[str]) -> bool:
 def csv_reader(lines: Iterable[str], delimiter: str, **dialect: Any) -> Any:
     if csv.field_size_limit() < MAX_LINE:  # one setting for the process, so it is only raised
         csv.field_size_limit(MAX_LINE)
-    return csv.reader(lines, delimiter=delimiter, **dialect)
+    return csv.reader(map(_escaped, lines), delimiter=delimiter, escapechar=_ESCAPE, **dialect)
+
+
+def _escaped(line: str) -> str:
+    """A CR within a line is text, which the csv module takes only if it is escaped."""
+    if "\r" not in line or "\r" not in (body := line.rstrip("\r\n")):
+        return line
+    return body.replace("\r", _ESCAPE + "\r") + (line[len(body) :] or "\n")
 
 
 def find_delimiter(lines: list[str], reading: Reading) -> str:
@@ -77,7 +85,8 @@ def find_delimiter(lines: list[str], reading: Reading) -> str:
         return usual
     # Free text holds any punctuation, so there only the header is evidence.
     text = "".join(lines[:1] if is_text else lines)
-    bare = re.sub(r'"[^"]*"|\[[^][\n]*\]|\{[^{}\n]*\}', "_", text).splitlines()
+    text = re.sub(r'"[^"]*"|\[[^][\n]*\]|\{[^{}\n]*\}', "_", text)
+    bare = re.split(r"\r*\n" if "\n" in text else "\r", text.rstrip("\r\n"))
     for candidate in "\t;,|" if is_text else "\t;,| ":
         if candidate == reading.decimal and not re.search(r",_|_,", bare[-1]):
             continue
