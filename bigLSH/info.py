@@ -15,6 +15,8 @@ def describe(manifest: Manifest) -> dict[str, Any]:
     family = families.choose(settings)
     plan = manifest.plan or {"family": family.name, "n_tables": 0, "hashes_per_table": 0}
     optional = {name: getattr(settings, name) for name in ("radius", "reduce", "shingle")}
+    if settings.shingle is not None:
+        optional["normalize"] = settings.normalize
     if settings.radius is not None:
         optional.update(c=settings.c, plan=settings.plan)
 

@@ -13,6 +13,7 @@ _MOST_BLOCK = 8 << 20
 _BYTES_A_THREAD = 16 * MB
 _MODEL_COPIES = 3  # while it is made, and then as it is read back
 _PAIR_BYTES = 320  # a pair is copied a few times, and its ids may be text
+_CHARACTER_BYTES = 46  # of a text, while it is read, shingled and compared
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Budget:
         return self.memory // 4
 
     @property
+    def longest_text(self) -> int:
+        """In characters. A text becomes a set whole."""
+        return 2 * self.room // _CHARACTER_BYTES
+
+    @property
     def filter_bytes(self) -> int:
         """For the rows of the conditions that were used last."""
         return self.memory // 16
@@ -74,6 +80,10 @@ class Budget:
 
 def least_for_room(size: int) -> int:
     return min(6 * size, 2 * size + RUNTIME_BYTES)
+
+
+def least_for_text(characters: int) -> int:
+    return least_for_room(characters * _CHARACTER_BYTES // 2)
 
 
 def least_for_model(model_bytes: int) -> int:

@@ -70,6 +70,7 @@ class BuildOptions(JobOptions, ReadingOptions, total=False):
     reduce: float | None
     seed: int
     shingle: int | str | None
+    normalize: bool
     chunk_rows: int | None
 
 
@@ -115,15 +116,20 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
 
 def reading_from(settings: Settings, options: Mapping[str, Any]) -> Reading:
     given = {name: options[name] for name in options.keys() & READING}
-    given = {"packed": settings.packed, "shingle": settings.shingle} | given
-    return Reading(METRICS[settings.metric].kind, **given)
+    given = {name: getattr(settings, name) for name in SETTINGS & READING} | given
+    return Reading(METRICS[settings.metric].kind, longest_text=longest_text(options), **given)
+
+
+def longest_text(options: Mapping[str, Any]) -> int:
+    return Budget(memory_cap(options.get("memory"))).longest_text
 
 
 def query_reading(described: Mapping[str, Any]) -> Reading:
     """How the index or filter with this `info()` takes its queries."""
     kind, names = METRICS[described["metric"]].kind, tuple(described.get("coordinates", ()))
     packed, shingle = described["packed"], described.get("shingle")
-    return Reading(kind, packed, shingle, role="queries", coordinates=names)
+    normalize = described.get("normalize", False)
+    return Reading(kind, packed, shingle, role="queries", coordinates=names, normalize=normalize)
 
 
 def job_from(options: Mapping[str, Any]) -> Job:

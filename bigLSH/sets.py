@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_LONG_RUN = 128  # from here on, a slice for each set is cheaper than an index for each member
+
 
 def starts_of(counts: np.ndarray | list[int]) -> np.ndarray:
     """Where runs of these lengths start, and the last one ends."""
@@ -32,7 +34,11 @@ class Sets:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Sets":
         starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
-        return Sets(self.values[places_of(starts, ends - starts)], starts_of(ends - starts))
+        offsets = starts_of(ends - starts)
+        if offsets[-1] <= _LONG_RUN * len(starts):
+            return Sets(self.values[places_of(starts, ends - starts)], offsets)
+        runs = map(slice, starts.tolist(), ends.tolist())
+        return Sets(np.concatenate([self.values[run] for run in runs]), offsets)
 
     @property
     def nbytes(self) -> int:

@@ -26,6 +26,7 @@ class Settings:
     packed: bool = False
     shingle: int | str | None = None
     chunk_rows: int | None = None
+    normalize: bool = False
 
     def __post_init__(self) -> None:
         checks.choice("metric", self.metric, METRICS)
@@ -53,6 +54,12 @@ class Settings:
             raise InvalidInput(f"reduce= does not preserve {self.metric} distances; leave it out")
         if self.shingle is not None and metric.kind != "sets":
             raise InvalidInput("shingle= turns text into sets; use it with metric='jaccard'")
+        self.normalize = bool(self.normalize)
+        if self.normalize and self.shingle is None:
+            raise InvalidInput(
+                "normalize= (--normalize) evens out the case and spaces of texts; use it with "
+                "shingle=, or give metric='cosine' to ignore the length of vectors"
+            )
         if self.packed and metric.kind != "bits":
             raise InvalidInput("packed=True means packed bits; use it with metric='hamming'")
 

@@ -22,7 +22,8 @@ def test_build_options_are_the_fields_of_settings_and_reading():
 
 
 def test_add_options_are_the_fields_of_reading_that_the_index_does_not_fix():
-    assert AddOptions.__annotations__.keys() - JOB - {"lossy"} == Reading.keywords() - {"shingle"}
+    fixed = {"shingle", "normalize"}
+    assert AddOptions.__annotations__.keys() - JOB - {"lossy"} == Reading.keywords() - fixed
 
 
 @pytest.mark.parametrize("call", ["build", "plan", "open", "add", "upsert", "compact"])

@@ -14,7 +14,7 @@ from bigLSH.cli.records import Records
 from bigLSH.errors import StorageError
 from bigLSH.inputs import Reading, Source, open_source
 from bigLSH.metrics import METRICS
-from bigLSH.options import as_path
+from bigLSH.options import as_path, longest_text
 from bigLSH.settings import require_duplicates
 
 _SHINGLE = 5
@@ -76,7 +76,9 @@ def _opened(args: Namespace, given: dict[str, Any], folder: Path) -> Source:
     metric, options = given.get("metric"), flags.given(args, flags.READING)
     if metric in (None, "jaccard") and not options.keys() & {"shingle", "packed"}:
         options["text_shingle"] = _SHINGLE
-    reading = Reading(METRICS[metric or "euclidean"].kind, **options)
+    reading = Reading(
+        METRICS[metric or "euclidean"].kind, longest_text=longest_text(given), **options
+    )
     # A pipe is copied, so that the kind of its ids is judged by all of them, as a file's is.
     return open_source(incoming.as_paths(args.source), reading, given.pop("ids", None), folder)
 

@@ -64,6 +64,7 @@ READING = {
     "format": Flag("NAME", "the input's format (npy, csv, ...), where its name does not tell"),
     "packed": Flag(None, "Hamming rows are bytes, 64-bit integers or hexadecimal"),
     "shingle": Flag("N", "make sets from text: 5 (characters) or words:3", shingle),
+    "normalize": Flag(None, "compare texts whatever their case, spacing and Unicode form"),
     "skip_bad_rows": Flag(None, "count and leave out rows that cannot be used"),
     "dtype": Flag("TYPE", "round vectors to float16, float32, float64, int8 or uint8"),
     "id_type": Flag("TYPE", "read ids as int or str, whatever they look like"),
@@ -85,7 +86,7 @@ def without(table: dict[str, Flag], *names: str) -> dict[str, Flag]:
     return {name: flag for name, flag in table.items() if name not in names}
 
 
-ADDED_READING = without(READING, "shingle")
+ADDED_READING = without(READING, "shingle", "normalize")
 QUERY_READING = without(ADDED_READING, "skip_bad_rows", "dtype")
 QUERY_JOB = without(JOB, "scratch", "lock_timeout")
 RECALL = {

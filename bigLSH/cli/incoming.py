@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.paths import expand
 from bigLSH.inputs.queries import check_dimension
 from bigLSH.metrics import METRICS
+from bigLSH.options import longest_text, query_reading
 from bigLSH.sets import Points
 
 _BLOCK_BYTES = 1 << 20
@@ -109,23 +111,27 @@ class Queries:
         self._to_unpack = kind == "bits" and not info.get("packed")
         if kind == "bits":
             given |= {"packed": given.get("packed") or not self._to_unpack, "index_bits": self._dim}
-        given["coordinates"] = tuple(info.get("coordinates", ()))
-        reading = Reading(kind, shingle=info.get("shingle"), role="queries", **given)
+        given["longest_text"] = longest_text(vars(args))
+        reading = replace(query_reading(info), **given)
         self._source = open_source(as_paths(args.queries), reading)
         self._name = args.queries[0]
         self.files, self.rows = self._source.files, self._source.rows
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, Points]]:
-        """Row numbers, and the queries in those rows."""
+    def __iter__(self) -> Iterator[tuple[dict[str, np.ndarray], Points]]:
+        """The columns that name some queries in the output, and those queries."""
         for block in self._source.blocks(_BLOCK_BYTES):
             if self._source.reading.kind == "bits":
                 check_dimension(self._source, self._dim)
-            yield block.positions, self._unpacked(block.points) if self._to_unpack else block.points
+            labels = {"query": block.positions}
+            if block.ids is not None:
+                labels["query_id"] = block.ids
+            yield labels, self._unpacked(block.points) if self._to_unpack else block.points
 
     def sample(self, count: int, seed: int) -> Points:
         """Drawn in one pass, so that the files may be any size."""
         rng = np.random.default_rng(checks.whole("seed", seed, 0, 2**64 - 1))
-        if not len(drawn := draw(self, count, rng)[1]):
+        numbered = ((labels["query"], points) for labels, points in self)
+        if not len(drawn := draw(numbered, count, rng)[1]):
             raise InvalidInput(f"there is no query in {self._name}; give a file that has some")
         return drawn
 

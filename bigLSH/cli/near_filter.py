@@ -37,9 +37,9 @@ def query(args: Namespace) -> None:
         output.writing(args.output, output.inputs_of(args, queries.files), empty) as write,
         console.counting("filter", queries.rows, "queries", is_quiet(args)) as advance,
     ):
-        for numbers, points in queries:
-            write({"query": numbers, "maybe_near": loaded.maybe_near(points)})
-            advance(len(numbers))
+        for labels, points in queries:
+            write(labels | {"maybe_near": loaded.maybe_near(points)})
+            advance(len(points))
 
 
 def info(args: Namespace) -> None:

@@ -78,8 +78,8 @@ def _batches(
 ) -> Iterator[Records]:
     """Without a `fixed` number of queries, each batch is sized by the answers before it."""
     size, warm = fixed or _FIRST_WITHIN, "timeout" not in args
-    for numbers, points in queries:
-        start = 0
+    for labels, points in queries:
+        start, numbers = 0, labels["query"]
         while start < len(numbers):
             # The library's timeout spans a call, and would be spent on loading the kernels.
             part = slice(start, start + (1 if "timeout" in args else size))
@@ -88,7 +88,8 @@ def _batches(
                 raise _unmatched(args, "fewer")
             if not warm:
                 warm = ask(points[part]) is not None
-            answers = _records(numbers[part], ask(points[part], exclude_each=each), bool(lists))
+            own = {name: column[part] for name, column in labels.items()}
+            answers = _records(own, ask(points[part], exclude_each=each), bool(lists))
             yield answers
             start = part.stop
             if fixed is None:
@@ -104,12 +105,12 @@ def _unmatched(args: Namespace, how: str) -> InvalidInput:
     )
 
 
-def _records(numbers: np.ndarray, found: Any, is_ragged: bool) -> Records:
+def _records(labels: Records, found: Any, is_ragged: bool) -> Records:
     """A `search` is ragged if each query has its own exclusions."""
     is_list = isinstance(found, list)
     flat = Answers.of_each(found) if is_list else Answers.of_batch(found)
     offsets = starts_of(flat.counts)
-    records: Records = {"query": numbers}
+    records = dict(labels)
     for name in ("ids", "distances"):
         as_lists = is_list or is_ragged
         records[name] = Lists(getattr(flat, name), offsets) if as_lists else getattr(found, name)

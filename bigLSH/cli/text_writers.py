@@ -75,8 +75,8 @@ class Csv:
             return cells.tolist()
 
         fields = answers["fields"].plain() if "fields" in answers else {}
-        columns = {
-            "query": repeated("query"),
+        columns: dict[str, list[str]] = {
+            **{name: repeated(name) for name in ("query", "query_id") if name in answers},
             "rank": spread(places_of(np.ones_like(counts), counts)),
             "id": spread(ids.values),
             "distance": spread(distances.values),

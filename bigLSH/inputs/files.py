@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.limits import MAX_LINE
+from bigLSH.inputs.limits import MAX_LINE, too_long
 from bigLSH.inputs.locations import STDIN, Location, Remote
 from bigLSH.inputs.pipes import Copy, Pipe
 from bigLSH.inputs.reading import flag
@@ -39,6 +39,7 @@ class File:
     one_pass: bool = False
     codec: str | None = None
     has_quotes: bool = False  # as a CSV has, within which a line may break
+    longest_line: int = MAX_LINE
 
     @classmethod
     def at(
@@ -94,7 +95,7 @@ class File:
     def newline(self, encoding: str | None) -> str:
         """As `open` takes it. A line ends at LF; only where none does, it ends at CR."""
         with self._decoded(encoding, True, "\n") as decoded:
-            first = decoded.readline(MAX_LINE + 3)
+            first = decoded.readline(self.longest_line + 3)
             ended, first = first.endswith("\n"), first.rstrip("\r\n")
             if self.has_quotes and "\r" in first:
                 ended = ended and not first.count('"') % 2 and bool(decoded.read(1))
@@ -123,15 +124,12 @@ class File:
             while start := decoded.read(characters):
                 lines = io.StringIO(start, newline).readlines()
                 if not start.endswith("\n"):
-                    rest = decoded.readline(MAX_LINE + 3)
+                    rest = decoded.readline(self.longest_line + 3)
                     if not newline and start.endswith("\r") and rest not in ("\n", ""):
                         lines.append("")
                     lines[-1] += rest
-                if len(lines[-1]) > MAX_LINE and len(lines[-1].rstrip("\r\n")) > MAX_LINE:
-                    raise InvalidInput(
-                        f"{self.name}, line {done + len(lines)}: longer than the limit of "
-                        f"{MAX_LINE:,} characters; put one point on each line"
-                    )
+                if len(lines[-1]) > self.longest_line:
+                    self._check_length(lines[-1], decoded, done + len(lines))
                 if not (newline or self.has_quotes) and "\n" in start + lines[-1][-1:]:
                     raise InvalidInput(
                         f"{self.name}: its first lines end in CR, and a later one in LF; "
@@ -144,6 +142,19 @@ class File:
                 done += len(lines)
                 if lines:
                     yield lines
+
+    def _check_length(self, piece: str, decoded: Any, number: int) -> None:
+        """The rest of a line that is too long is only counted."""
+        if (length := len(piece.rstrip("\r\n"))) <= self.longest_line:
+            return
+        while piece and not piece.endswith("\n") and length <= MAX_LINE:
+            length += len((piece := decoded.readline(_SMALL_READ)).rstrip("\r\n"))
+        if length <= MAX_LINE:
+            raise too_long(f"{self.name}, line {number}", length)
+        raise InvalidInput(
+            f"{self.name}, line {number}: longer than the limit of {MAX_LINE:,} characters; "
+            "put one point on each line"
+        )
 
     def _checked(self, lines: list[str], done: int, encoding: str | None) -> list[str]:
         for number, line in enumerate(lines, done + 1):

@@ -1,6 +1,8 @@
 """The sizes past which input is refused."""
 
-from bigLSH.errors import InvalidInput
+from bigLSH.errors import InvalidInput, NotEnoughMemory
+from bigLSH.memory import least_for_text
+from bigLSH.resources import format_size
 
 MAX_DIM = 131_072  # numbers, or bits, in a point
 MAX_ROWS = 4_294_967_294  # in one index
@@ -22,3 +24,12 @@ def check_size(name: str, rows: int | None, dim: int | None) -> None:
         raise InvalidInput(
             f"{name}: {rows:,} rows are past the limit of {MAX_ROWS:,}; build several indexes"
         )
+
+
+def too_long(where: str, characters: int) -> NotEnoughMemory:
+    """For a text that only more memory can hold. It is sound, so it is never skipped."""
+    needed = format_size(1.01 * least_for_text(characters)).replace(" ", "")
+    return NotEnoughMemory(
+        f"{where}: {characters:,} characters need memory={needed} or more; "
+        "raise memory (--memory), or split the text"
+    )

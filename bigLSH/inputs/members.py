@@ -1,7 +1,8 @@
 """Making `Sets` from collections, matrices and texts. Unusable rows are noted in `faults`."""
 
 import unicodedata
-from collections.abc import Set
+from collections.abc import Callable, Set
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs.cells import is_sequence
 from bigLSH.inputs.hashing import hash_shingles, hash_strings
-from bigLSH.inputs.limits import MAX_LINE
+from bigLSH.inputs.limits import MAX_LINE, too_long
 from bigLSH.inputs.parts import Faults, batched, shown
-from bigLSH.inputs.reading import flag, parse_shingle
+from bigLSH.inputs.reading import Reading, flag, parse_shingle
 from bigLSH.sets import Sets, concatenate, starts_of
 
 _BATCH_BYTES = 1_000_000  # stays in cache
+_composed = partial(unicodedata.normalize, "NFC")
 
 
 class HoldsText(WrongType):
@@ -26,11 +28,13 @@ class HoldsText(WrongType):
         return f"{self.args[0]}: {remedy}"
 
 
-def as_sets(values: Any, shingle: int | str | None, faults: Faults, name: str) -> Sets:
+def as_sets(
+    values: Any, reading: Reading, faults: Faults, name: str, locate: Callable[[int], str]
+) -> Sets:
     if isinstance(values, Sets):
         return values
-    if shingle is not None:
-        return _from_texts(values, shingle, faults)
+    if reading.shingle is not None:
+        return _from_texts(values, reading, faults, locate)
     if isinstance(values, np.ndarray):
         return _from_matrix(values, name)
     return _from_collections(values, faults, name)
@@ -54,7 +58,13 @@ def sorted_sets(values: np.ndarray, counts: np.ndarray) -> Sets:
     return Sets(values[fresh[:-1]], offsets - np.searchsorted(repeats, offsets))
 
 
-def _from_texts(rows: Any, shingle: int | str, faults: Faults) -> Sets:
+def _normalized(text: str) -> str:
+    """Folding can undo a composition, and NFKC can make capitals and spaces."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return " ".join(folded.split())
+
+
+def _from_texts(rows: Any, reading: Reading, faults: Faults, locate: Callable[[int], str]) -> Sets:
     texts = list(rows)
     for place, text in enumerate(texts):
         if not isinstance(text, str):
@@ -63,9 +73,11 @@ def _from_texts(rows: Any, shingle: int | str, faults: Faults) -> Sets:
         elif len(text) > MAX_LINE:
             faults.setdefault(place, f"the text is past the limit of {MAX_LINE:,} characters")
             texts[place] = ""
-        elif not text.isascii():
-            texts[place] = unicodedata.normalize("NFC", text)
-    words, span = parse_shingle(shingle)
+        elif len(text) <= reading.longest_text:
+            texts[place] = _normalized(text) if reading.normalize else _composed(text)
+        if len(texts[place]) > reading.longest_text:
+            raise too_long(locate(place), len(texts[place]))
+    words, span = parse_shingle(reading.shingle or 0)
     batches = [
         sorted_sets(*hash_shingles(batch, words, span)) for batch in batched(texts, _BATCH_BYTES)
     ]

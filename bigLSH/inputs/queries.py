@@ -74,7 +74,7 @@ def _sets(q: Any, reading: Reading) -> tuple[Sets, bool]:
         and not _starts_with_path(q)
     ):
         faults: Faults = {}
-        sets = as_sets([q], reading.shingle, faults, "the query")
+        sets = as_sets([q], reading, faults, "the query", lambda place: "the query")
         if faults:
             raise InvalidInput(f"the query: {faults[0]}")
         return sets, True

@@ -1,16 +1,16 @@
 """The options that say how to read a source."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from bigLSH.errors import InvalidInput
-from bigLSH.inputs.limits import MAX_SHINGLE
+from bigLSH.inputs.limits import MAX_LINE, MAX_SHINGLE
 
 STORED_DTYPES = ("float16", "float32", "float64", "int8", "uint8")
 NO_IDS = "none"
 _NOT_KEYWORDS = {"kind", "role", "coordinates", "index_bits", "text_shingle"}
-_NOT_KEYWORDS |= {"fields", "known_fields"}
+_NOT_KEYWORDS |= {"fields", "known_fields", "longest_text"}
 _CHOICES = {
     "header": ("yes", "no"),
     "decimal": (".", ","),
@@ -43,10 +43,13 @@ class Reading:
     text_shingle: int | None = None  # if the source turns out to hold texts, they are read so
     fields: tuple[str, ...] = ()  # the columns to keep
     known_fields: tuple[str, ...] = ()  # those of the index, kept if the source has them
+    normalize: bool = False
+    # What `memory` holds. It changes no row, so a build may resume under another.
+    longest_text: int = field(default=MAX_LINE, repr=False, compare=False)
 
     @classmethod
     def keywords(cls) -> frozenset[str]:
-        return frozenset(field.name for field in fields(cls)) - _NOT_KEYWORDS
+        return frozenset(own.name for own in fields(cls)) - _NOT_KEYWORDS
 
     def __post_init__(self) -> None:
         self._respell()

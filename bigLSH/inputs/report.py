@@ -23,7 +23,8 @@ def log(
     what = {"vectors": f"dimension {dim or 0}", "bits": f"{dim or 0} bits", "sets": "sets"}[
         reading.kind
     ]
-    what = what if reading.shingle is None else f"texts (--shingle {reading.shingle})"
+    if reading.shingle is not None:
+        what = f"texts (--shingle {reading.shingle}{' --normalize' if reading.normalize else ''})"
     points = " or ".join(dict.fromkeys(taken.points for taken in takens))
     facts = [f"{what} from {points}" if points else what]
     if reading.role == "points":

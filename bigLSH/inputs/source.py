@@ -233,7 +233,7 @@ class Source:
         """The points, and whether their numbers had a declared type."""
         values, faults, reading = chunk.values, chunk.faults, self._reading
         if reading.kind == "sets":
-            return as_sets(values, reading.shingle, faults, name), True
+            return as_sets(values, reading, faults, name, locate), True
         if isinstance(values, Sets):
             raise WrongType(f"{name} holds sets, which need metric='jaccard'")
         typed = chunk.typed is not False

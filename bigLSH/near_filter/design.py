@@ -21,6 +21,7 @@ class Goal:
     seed: int
     packed: bool
     shingle: int | str | None
+    normalize: bool = False
 
     def too_narrow(self, remedy: str) -> InvalidInput:
         return InvalidInput(

@@ -17,7 +17,7 @@ from bigLSH.near_filter.table import Table
 from bigLSH.options import ReadingOptions, Resources, spelled_out
 from bigLSH.settings import Settings, refuse_if_signed
 
-_SETTINGS = frozenset(["metric", "radius", "c", "recall", "seed", "packed", "shingle"])
+_SETTINGS = frozenset(["metric", "radius", "c", "recall", "seed", "packed", "shingle", "normalize"])
 _SIGNING_BYTES = 8 << 20
 
 
@@ -28,6 +28,7 @@ class FilterOptions(Resources, ReadingOptions, total=False):
     recall: float
     seed: int
     shingle: int | str | None
+    normalize: bool
 
 
 class NearFilter:
@@ -128,6 +129,8 @@ class NearFilter:
     def _contents(self) -> tuple[file.Header, list[np.ndarray]]:
         signer = self._signer
         header: file.Header = {"goal": asdict(signer.goal), "design": asdict(signer.design)}
+        if not signer.goal.normalize:  # stated only where it matters, so that any release reads it
+            del header["goal"]["normalize"]
         header |= {"dim": signer.dim, "rows": self._rows, "skipped": self._skipped}
         header["coordinates"] = self._reading.coordinates
         return header, [signer.functions, self._table.signatures]

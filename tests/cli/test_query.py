@@ -1,9 +1,11 @@
 import io
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import bigLSH
@@ -131,3 +133,23 @@ def test_pairs(biglsh, small):
     records = biglsh("pairs", small.index, "-r", 3, "--recall", 1).records
     assert expected and sorted([record["a"], record["b"]] for record in records) == expected
     assert all(r["distance"] == pytest.approx(distances[r["a"], r["b"]]) for r in records)
+
+
+@pytest.mark.parametrize("words", [["search", "-k", 1], ["near", "-r", 0], ["within", "-r", 0]])
+@pytest.mark.parametrize("ids", [["b", "=a"], [70, 5]])
+def test_a_query_files_own_ids_are_printed(biglsh, small, words, ids):
+    rows = [{"id": own, "v": small.points[n].tolist()} for own, n in zip(ids, (3, 9), strict=True)]
+    Path("q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    ask = partial(biglsh, *words, small.index, "q.jsonl")
+    found = [(own["query"], own["query_id"], own["ids"]) for own in ask().records]
+    assert found == [(0, ids[0], [3]), (1, ids[1], [9])]
+    assert "query_id" not in ask("--id-column", "none").records[0]
+    for name in ("a.csv", "a.npz", "a.parquet"):
+        ask("-o", name)
+    assert (
+        Path("a.csv")
+        .read_text()
+        .startswith(f"query,query_id,rank,id,distance,promise\n0,{ids[0]},1,3,")
+    )
+    assert np.load("a.npz")["query_id"].tolist() == ids
+    assert pq.read_table("a.parquet")["query_id"].to_pylist() == ids

@@ -121,3 +121,14 @@ def test_refusals(load, source, message):
 def test_bad_shingles(shingle):
     with pytest.raises(Error, match="--shingle"):
         Reading("sets", shingle=shingle)
+
+
+def test_a_text_that_memory_cannot_hold_is_refused_and_never_skipped(load, write):
+    options = {"kind": "sets", "shingle": 5, "longest_text": 1000, "skip_bad_rows": True}
+    assert len(load(write("a.txt", "a\r\n" + "b" * 1000 + "\r\n"), **options).rows) == 2
+    with pytest.raises(MemoryError, match=r"a\.txt, line 2: 300,000 characters need memory=4"):
+        load(write("a.txt", "a\n" + "b" * 300_000 + "\nc"), **options)
+    with pytest.raises(MemoryError, match="row 1: 1,001 characters"):
+        load(["a", "b" * 1001], **options)
+    with pytest.raises(MemoryError, match="row 0: 1,800 characters"):
+        load(["\ufdfa" * 100], normalize=True, **options)

@@ -83,6 +83,8 @@ def file_at(
 def read_header(file: File, form: str, reading: Reading) -> Part:
     module, function = _FORMATS[form][0].split(".")
     reader = getattr(import_module(f"{__name__}.{module}"), function)
+    if reading.kind == "sets" or reading.text_shingle:
+        file = replace(file, longest_line=min(reading.longest_text, file.longest_line))
     guessed = form == "text" and not reading.format
     with explained(file.name):
         part = reader(file, replace(reading, format=None if guessed else form))
