@@ -26,7 +26,7 @@ _SCANNED = 5
 _READS = ("probes", "postings", "fetched")
 _TIE = 1e-9  # a scan and a probe may add the same terms in another order
 
-Figures = dict[str, Any]
+Report = dict[str, Any]
 
 
 def evaluate(
@@ -41,8 +41,8 @@ def evaluate(
     sample: int = SAMPLE,
     seed: int = 0,
     progress: bool | None = None,
-    on_details: Callable[[Figures, np.ndarray, np.ndarray], object] | None = None,
-) -> Figures:
+    on_details: Callable[[Report, np.ndarray, np.ndarray], object] | None = None,
+) -> Report:
     """Measure `search`, and given a radius `near`, on a sample of the queries: a JSON-ready dict.
 
     Without queries, stored rows stand in, and harder ones made from those are reported apart.
@@ -80,7 +80,7 @@ def evaluate(
             "k": truth.shape[1],
             "scan_ms": _Bench(index).search(usual.first(_SCANNED), 1.0)[0]["latency_ms"]["p50"],
             "nearest_distance": _percentiles(truth[:, 0], 5, 50, 95),
-            "search": [figures for figures, _ in sweep.values()],
+            "search": [line for line, _ in sweep.values()],
         }
         if radius is not None:
             report["near"] = bench.near(usual, radius, c, asked)
@@ -162,22 +162,22 @@ class _Bench:
     guarantee: bool | None = None
     advance: Callable[[int], object] = lambda amount: None
 
-    def search(self, trial: _Trial, recall: float) -> tuple[Figures, np.ndarray]:
-        """The figures, and the mean size of the buckets that each query read."""
+    def search(self, trial: _Trial, recall: float) -> tuple[Report, np.ndarray]:
+        """Its line of the report, and the mean size of the buckets that each query read."""
         ask, kth = partial(self.index.search, k=trial.truth.shape[1]), trial.truth[:, -1:]
         results, seconds = zip(*self._timed(ask, trial, recall), strict=True)
         distances = np.concatenate([result.distances for result in results])
         found = (distances <= kth + _TIE * np.abs(kth)).mean(axis=1)
         stats = [[result.stats[name][0] for name in _READS] for result in results]
-        figures = {
+        line = {
             "asked": recall,
             "measured": float(found.mean()),
             "standard_error": float(found.std() / np.sqrt(len(found))),
             **_costs(seconds, stats, Counter(result.promise[0] for result in results)),
         }
-        return figures, np.array([postings / probes for probes, postings, _ in stats if probes])
+        return line, np.array([postings / probes for probes, postings, _ in stats if probes])
 
-    def near(self, trial: _Trial, r: float, c: float, recall: float | None) -> Figures:
+    def near(self, trial: _Trial, r: float, c: float, recall: float | None) -> Report:
         """A query is answerable if some row lies within r."""
         timed = self._timed(partial(self.index.near, r=r, c=c), trial, recall)
         batches, seconds = zip(*timed, strict=True)
@@ -216,7 +216,7 @@ def _percentiles(values: np.ndarray, *shares: int) -> dict[str, float]:
     return {f"p{share}": float(np.percentile(values, share)) for share in shares}
 
 
-def _costs(seconds: tuple[float, ...], stats: list[list[int]], promises: Counter[str]) -> Figures:
+def _costs(seconds: tuple[float, ...], stats: list[list[int]], promises: Counter[str]) -> Report:
     return {
         "queries_per_second": len(seconds) / sum(seconds),
         "latency_ms": _percentiles(1000 * np.array(seconds), 50, 95, 99),

@@ -43,7 +43,9 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "deleted_rows": manifest.deleted_rows,
         "skipped_rows": manifest.skipped_rows,
         "segments": len(manifest.tables),
-        "postings": manifest.indexed_rows * plan["n_tables"],
+        "postings": sum(
+            own.postings or (own.stop - own.start) * plan["n_tables"] for own in manifest.tables
+        ),
         "disk_bytes": sum(map(size_of, manifest.parts())),
         "points_bytes": column_bytes("points", "offsets"),
         "tables_bytes": sum(map(size_of, manifest.tables)),

@@ -64,7 +64,7 @@ def rehearse(
                 _read(index, points[:_BATCH])
             if with_changes:
                 with type(index)(folder, "r+") as index:
-                    _change(index, points, family.promise == "measured")
+                    _change(index, points, family.is_calibrated)
 
 
 def _made_up(metric: Metric, rows: int) -> Any:

@@ -74,7 +74,8 @@ def make_routed(client: Client, work: Path) -> None:
             index.add(points[rows], ids[rows])
         index.delete(ids[::37])
         made = index.info()
-    assert made["segments"] == 3 and made["postings"] == 33_000  # the last 50 are in no table
+        indexed = index._reader.manifest().indexed_rows
+    assert made["segments"] == 3 and indexed == 33_000  # the last 50 are in no table
     bigLSH.dask.build(as_bytes(clustered(20_000, 3)), work / "sharded", client=client, shards=2)
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import bigLSH
-from bigLSH import checks
+from bigLSH import atomic, checks
 from bigLSH.cli import build, console, flags, incoming, output, process
 from bigLSH.cli.query import in_pieces, is_quiet
 from bigLSH.cli.records import Records
@@ -39,7 +39,7 @@ def dedup(args: Namespace) -> None:
     rows = kept = 0
     with (
         output.writing(args.output, output.inputs_of(args, files), _NO_GROUPS) as write,
-        process.removing(output.hidden_name(place)) as folder,
+        process.removing(atomic.temporary_in(place)) as folder,
     ):
         _make_private(folder)
         source = _opened(args, given, folder)

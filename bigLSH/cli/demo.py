@@ -47,4 +47,4 @@ def _show(args: Namespace, path: Path, queries: np.ndarray, k: int, **options: A
     with bigLSH.build(_points(args.rows), path, progress=False, **options) as index:
         console.emit(f"built in {time.monotonic() - started:.1f} s\n")
         report = bigLSH.evaluate(index, queries, k=k, recall=index.info()["recall"], progress=False)
-    evaluate.show_figures(report)
+    evaluate.show_report(report)

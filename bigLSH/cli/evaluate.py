@@ -43,10 +43,10 @@ def _show(report: dict[str, Any]) -> None:
         "distance to the nearest row: 5% within {p5:.4g}, half within {p50:.4g}, "
         "95% within {p95:.4g}\n".format(**report["nearest_distance"])
     )
-    show_figures(report)
+    show_report(report)
 
 
-def show_figures(report: dict[str, Any]) -> None:
+def show_report(report: dict[str, Any]) -> None:
     rows: list[tuple[str, ...]] = [("", "asked", "measured", *_COST_HEADINGS, "promise")]
     harder = {_HARDER[name]: sweep for name, sweep in report.get("harder", {}).items()}
     for name, sweep in {f"search k={report['k']}": report["search"], **harder}.items():

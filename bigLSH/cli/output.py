@@ -1,6 +1,5 @@
 """Where records go: standard output, or a file that appears only when it is complete."""
 
-import os
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from bigLSH import atomic
 from bigLSH.cli import console, process
 from bigLSH.cli.records import Records, Writer, length
 from bigLSH.cli.text_writers import Csv, JsonLines
@@ -69,23 +69,19 @@ def replacing(name: str, suffixes: Sequence[str], inputs: Iterable[str]) -> Iter
     if target.exists() and not target.is_file():
         raise AlreadyExists(f"{name} is not a plain file; choose another name")
     try:
-        with process.removing(hidden_name(target.parent)) as partial, partial.open("xb") as file:
+        with (
+            process.removing(atomic.temporary_in(target.parent)) as partial,
+            atomic.replacing(target, partial),
+            partial.open("xb") as file,
+        ):
             with suppress(FileNotFoundError):
                 shutil.copymode(target, partial)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-            partial.replace(target)
     except OSError as error:
         if isinstance(error, Error) or not error.strerror:
             raise
         remedy = "check its folder and the free space"
         raise StorageError(f"cannot write {name}: {error.strerror}; {remedy}") from error
-
-
-def hidden_name(folder: Path) -> Path:
-    """Hidden, so that it is never taken for a shard of an input folder."""
-    return folder / f".biglsh-{os.urandom(6).hex()}.tmp"
 
 
 def refuse_inputs(name: str, inputs: Iterable[str]) -> None:

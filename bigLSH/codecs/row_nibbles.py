@@ -91,7 +91,7 @@ class RowNibbleScanner(Scanner[MissBound]):
             last = max(last, passed[i])
         if last * width >= len(self.codes.data):
             return -1, 0
-        self.codes.announce(passed[:read], 1)
+        self.codes.read_ahead(passed[:read], 1)
         for i in range(-_AHEAD, read):
             if i + _AHEAD < read:
                 for offset in range(0, width + 63, 64):

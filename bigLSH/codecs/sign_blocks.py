@@ -61,7 +61,7 @@ _HEADER = 48  # after LMDB's 16 bytes, this puts the lines of a large record on 
 _TIERS = 8  # the header has the radius at each eighth of the rows at home, which are farthest first
 _RECORD_BYTES = 512 << 10
 # The words of a payload. RADIUS is |x| in a row's home bucket, and -1 in its second.
-RADIUS, _BOUND, _FIGURES, _FINE_CONSTANT, _FINE_FIGURES, _SIGNS = range(6)
+RADIUS, _BOUND, _FACTORS, _FINE_CONSTANT, _FINE_FACTORS, _SIGNS = range(6)
 _ENTRY_HEADER = 12
 _QUERY_DEVIATIONS = 5.0  # the usual margin for rounding the query
 _FLOAT_ROUNDING, _RADIUS_ROUNDING = 4e-6, 1 + 1e-5
@@ -151,26 +151,26 @@ def _encode(
     levels, signs, dim = scratch[0], scratch[1], len(codes)
     for row in range(len(residuals)):
         residual, centre, payload = residuals[row], centres[row], payloads[row]
-        squares, figures = dot(residual, residual), pointer(address_of(payload), np.float32)
+        squares, factors = dot(residual, residual), pointer(address_of(payload), np.float32)
         quantise(residual, squares, levels)
         for i in range(0, dim, LANES):
             own = load(address_of(levels[i:]))
             store(address_of(signs[i:]), larger(splat(-1), smaller(splat(1), own + own)))
             store_int8(address_of(codes[i:]), own + splat(7.5))
         scale, constant, error = _fit(residual, squares, signs, centre)
-        payload[_FIGURES] = _bfloat(constant, False) << 16 | _bfloat(scale, False)
-        figures[RADIUS], payload[_BOUND] = -1.0, 0
+        payload[_FACTORS] = _bfloat(constant, False) << 16 | _bfloat(scale, False)
+        factors[RADIUS], payload[_BOUND] = -1.0, 0
         if block:
             bound = min(error, _bound(residual, signs, scale, block, _BOUND_DEVIATIONS))
-            figures[RADIUS] = math.sqrt(squares) * _RADIUS_ROUNDING
+            factors[RADIUS] = math.sqrt(squares) * _RADIUS_ROUNDING
             payload[_BOUND] = _byte(bound, _BOUND_STEP * scale * math.sqrt(dim))
-        scale, figures[_FINE_CONSTANT], error = _fit(residual, squares, levels, centre)
+        scale, factors[_FINE_CONSTANT], error = _fit(residual, squares, levels, centre)
         unit = _ERROR_STEP * scale * math.sqrt(dim)
         steps, share = _byte(error, unit), 255
         if block:
             bound = _bound(residual, levels, scale, block, _FINE_BOUND_DEVIATIONS)
             share = _byte(bound, steps * unit / 255)
-        payload[_FINE_FIGURES] = steps << 24 | share << 16 | _bfloat(scale, False)
+        payload[_FINE_FACTORS] = steps << 24 | share << 16 | _bfloat(scale, False)
         for turn in range(dim >> 6):
             own_codes = address_of(codes) + 64 * turn
             for line in range(2):
@@ -202,7 +202,7 @@ def _pack(
         if place < at_home:
             record[_HEADER + place] = payload[_BOUND]
         block = _blocks_at(at_home) + (place >> 4) * (64 + 2 * dim)
-        pointer(start + block, np.uint32)[place & 15] = payload[_FIGURES]
+        pointer(start + block, np.uint32)[place & 15] = payload[_FACTORS]
         for byte in range(4 * lines):
             record[block + 64 + LANES * byte + (place & 15)] = load8(
                 address_of(payload[_SIGNS:]) + byte
@@ -211,7 +211,7 @@ def _pack(
         own[0], own[1], own[2] = (
             row_in(postings[i]),
             payload[_FINE_CONSTANT],
-            payload[_FINE_FIGURES],
+            payload[_FINE_FACTORS],
         )
         for word in range(3 * lines):
             own[3 + word] = payload[_SIGNS + lines + word]
@@ -221,14 +221,14 @@ def _pack(
 class SignScanner(Scanner[CodeFilter]):
     centres: Centres  # none if they are part of each K
     residual: np.ndarray
-    figures: np.ndarray  # these three are for each slot
+    factors: np.ndarray  # these three are for each slot
     rounded: np.ndarray
     tables: np.ndarray
     sums: np.ndarray  # of each row of the record
     masks: np.ndarray  # a bit for each row that passed
     busy: np.ndarray  # the blocks that have such a row
     reaches: np.ndarray  # the least of each row in those
-    gathered: np.ndarray  # (5, BATCH): the figures of the entries being refined
+    gathered: np.ndarray  # (5, BATCH): the factors of the entries being refined
     entry_bytes: int
     root_dim: float
     spread: float  # its inverse
@@ -252,7 +252,7 @@ class SignScanner(Scanner[CodeFilter]):
 
     def _prepare(self, slot: int, query: int) -> None:
         dim = len(self.residual)
-        prepare(query, dim, self.figures[slot], self.rounded[slot], self.tables[slot])
+        prepare(query, dim, self.factors[slot], self.rounded[slot], self.tables[slot])
 
     def _prefetch_block(self, probes: np.ndarray, block_bytes: int) -> None:
         """The next of a stream that runs from one record into another."""
@@ -301,25 +301,25 @@ class SignScanner(Scanner[CodeFilter]):
             for _ in range(self.lead):
                 self._prefetch_block(probes, block_bytes)
 
-        figures, tables = self.figures[probe.slot], address_of(self.tables[probe.slot])
+        factors, tables = self.factors[probe.slot], address_of(self.tables[probe.slot])
         self.to_centre, self.centre_slack = probe.to_centre, probe.to_centre_error
         if len(self.centres.offsets):
             moved = _FLOAT_ROUNDING * self.centres.residual(query, probe.first_key, self.residual)
             self._prepare(probe.slot, address_of(self.residual))
-            figures.error += moved
-            self.to_centre = figures.squares
-            self.centre_slack = 2 * moved * math.sqrt(figures.squares)
+            factors.error += moved
+            self.to_centre = factors.squares
+            self.centre_slack = 2 * moved * math.sqrt(factors.squares)
         self.to_centre *= 1 - _FLOAT_ROUNDING
         # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
-        self.slack = 2 * figures.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)
+        self.slack = 2 * factors.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)
         self.margin = rule.fine_deviations * self.spread
         half, reach = _SIGN_ERROR * rule.deviations, min(reach, 1e18)
         if proves:
             self.margin = max(1.0, rule.fine_deviations * (1 / _FINE_BOUND_DEVIATIONS)) * (1 / 255)
             half = max(1.0, rule.deviations * (1 / _BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
         # The estimate is to_centre + K + scale * (slope * sum + offset).
-        slope, slack = splat(-4 * figures.step), self.slack * self.root_dim
-        offset = 2 * figures.step * (2 * figures.negatives + figures.levels)
+        slope, slack = splat(-4 * factors.step), self.slack * self.root_dim
+        offset = 2 * factors.step * (2 * factors.negatives + factors.levels)
         eased = splat(offset - (slack if proves else max(slack, 2 * half * reach)))
         limit = splat(reach * reach - self.to_centre + self.centre_slack)
 
@@ -372,18 +372,18 @@ class SignScanner(Scanner[CodeFilter]):
         prefetch(at + self.entry_bytes - 1)
 
     def refine(self, entries: np.ndarray, rows: np.ndarray, refined: np.ndarray) -> None:
-        figures, dim, gathered = self.figures[self.slot], len(self.residual), self.gathered
+        factors, dim, gathered = self.factors[self.slot], len(self.residual), self.gathered
         for i in range(len(entries)):
             place = item_of(entries[i])
             at = self.entries + place * self.entry_bytes
             low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
             rows[i], word = load32(at), load32(at + 8)
             gathered[0, i], gathered[1, i] = pointer(at, np.float32)[1], _high(word << 16)
-            gathered[2, i] = 8 * (self.sums[place] - figures.negatives) + low - 7.5 * figures.levels
+            gathered[2, i] = 8 * (self.sums[place] - factors.negatives) + low - 7.5 * factors.levels
             gathered[3, i], gathered[4, i] = word >> 24, word >> 16 & 255
         for i in range(0, len(entries), LANES):
             at, line = address_of(gathered) + 4 * i, 4 * BATCH
-            scales, products = load(at + line), load(at + 2 * line) * splat(-2 * figures.step)
+            scales, products = load(at + line), load(at + 2 * line) * splat(-2 * factors.step)
             estimates = multiply_add(products, scales, load(at)) + splat(self.to_centre)
             errors = load(at + 3 * line) * scales * splat(_ERROR_STEP * self.root_dim)
             lowered, halves = estimates - splat(self.centre_slack), errors * splat(self.margin)

@@ -33,7 +33,7 @@ class Attribute:
                 raise disk.damaged(self._guarded[1].path, "is changed")
 
     def take(self, rows: np.ndarray) -> Any:
-        """Copies of some rows, their reads announced together."""
+        """Copies of some rows, read ahead together."""
         rows = np.array(rows, np.int64)
         for start in range(0, len(rows), _BATCH):
             self._check(rows[start : start + _BATCH], 1)

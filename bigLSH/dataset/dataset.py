@@ -54,13 +54,13 @@ class Dataset:
         return self.points.take(rows)
 
     def live_blocks(
-        self, size: int, hidden: RowBitmap | None = None
+        self, size: int, masked: RowBitmap | None = None
     ) -> Iterator[tuple[np.ndarray, Points]]:
         """(rows, their points) in order, about `size` bytes at a time."""
         for run in self.points.runs(range(self.manifest.rows), size, 64):
             self.points.read_ahead(run)
             rows = np.arange(run.start, run.stop)
-            if len(rows := rows[(hidden or self.deleted).lacks(rows)]):
+            if len(rows := rows[(masked or self.deleted).lacks(rows)]):
                 yield rows, self.take(rows)
 
     def live_sample(self, count: int, rng: np.random.Generator, first: int = 0) -> np.ndarray:

@@ -20,7 +20,7 @@ FAMILIES = {family.name: family for family in _ALL}
 def choose(settings: Settings) -> type[Family]:
     suitable = [FAMILIES[name] for name in METRICS[settings.metric].families]
     if settings.wants_random_family:
-        suitable = [family for family in suitable if family.promise == "proved"]
+        suitable = [family for family in suitable if not family.is_calibrated]
     if not suitable:
         raise InvalidInput(
             f"metric={settings.metric!r} has no random hash tables to plan; leave out radius, "

@@ -43,6 +43,7 @@ class Method(NamedTuple):
     recall: float
     rule: Rule
     cost: float = 0.0  # the most that it takes a query, in nanoseconds, if that is known
+    refused_cost: float = 0.0  # what a posting costs beyond the usual, if a filter refuses its row
 
 
 class Answering(Protocol):
@@ -52,6 +53,7 @@ class Answering(Protocol):
 class Family(ABC):
     name: ClassVar[str]
     promise: ClassVar[str]
+    is_calibrated: ClassVar[bool] = False  # whether its stop rule is measured on trial queries
     options: ClassVar[tuple[str, ...]] = ()
     least_rows: ClassVar[int] = 1  # fewer are scanned
     # These have a meaning only for a single table, whose keys count from 0.

@@ -146,14 +146,14 @@ class Tables(Struct):
                 if probes[i].state == _DESCENDING:
                     self._descend(segment, probes[i], known > 0)
                     descending |= probes[i].state == _DESCENDING
-            self.announce(segment, probes)
+            self.read_ahead(segment, probes)
             if not descending:
                 return
         for i in range(len(probes)):
             probes[i].state = BROKEN
 
     @step
-    def announce(self, segment: int, probes: np.ndarray) -> None:
+    def read_ahead(self, segment: int, probes: np.ndarray) -> None:
         soon = min(len(probes), _PREFETCHED if len(self.directory) else len(probes))
         for i in range(soon):
             prefetch(probes[i].address)
@@ -185,7 +185,7 @@ class Tables(Struct):
         self.start(segment, probe, probe.filed_under + 1)
         for _ in range(_MAX_DEPTH):
             if probe.state != _DESCENDING:
-                self.announce(segment, probes[:1])
+                self.read_ahead(segment, probes[:1])
                 return
             self._descend(segment, probe, False)
         probe.state = BROKEN

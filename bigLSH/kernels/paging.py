@@ -19,7 +19,7 @@ _PIECE_BYTES = 128 << 10  # the system may ignore what a single call asks beyond
 
 @step
 def coldness_after(coldness: int, first: int, last: int) -> int:
-    """For how many batches reads should be announced, counting the one with these two addresses."""
+    """For how many batches to read ahead, counting the one with these two addresses."""
     if coldness > 1:
         return coldness - 1
     started = clock()

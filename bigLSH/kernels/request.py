@@ -24,18 +24,18 @@ def _holds(ascending: np.ndarray, low: int, end: int, row: int) -> bool:
 
 
 class Selection(Struct):
-    hidden: RowBitmap
+    masked: RowBitmap  # deleted, or refused by a filter
     listed: np.ndarray = NO_ROWS  # sorted
     only_listed: bool = False  # otherwise the listed rows are excluded
     first_rows: np.ndarray = NO_ROWS  # empty, or the least row that each query accepts
-    unhidden: int = NEVER  # how many rows are not hidden, where a filter has counted them
+    unmasked: int = NEVER  # how many rows are not masked, where a filter has counted them
     barred: np.ndarray = NO_ROWS  # sorted runs of rows, each excluded for one query
     barred_runs: np.ndarray = np.zeros((0, 2), np.int64)  # empty, or each query's start and end
 
     def admits(self, query: int, row: int) -> bool:
         if len(self.first_rows) and row < self.first_rows[query]:
             return False
-        if self.hidden.has(row):
+        if self.masked.has(row):
             return False
         runs, listed = self.barred_runs, self.listed
         if len(runs) and _holds(self.barred, runs[query, 0], runs[query, 1], row):
@@ -44,7 +44,7 @@ class Selection(Struct):
 
     def measured(self, rows: int) -> int:
         """How many of an index's rows a scan measures, at most."""
-        return len(self.listed) if self.only_listed else min(rows, self.unhidden)
+        return len(self.listed) if self.only_listed else min(rows, self.unmasked)
 
     def available(self, live_rows: int) -> int:
         """How many rows it admits, before each query's own exclusions."""

@@ -45,7 +45,7 @@ class Rows(Struct):
         return is_intact(self.guards[DATA], first, self.address(stop) - first)
 
     @step
-    def announce(self, rows: np.ndarray, run: int) -> None:
+    def read_ahead(self, rows: np.ndarray, run: int) -> None:
         """If the file is not in memory, start reading `run` rows from each of these."""
         if len(rows):
             first, last = self.address(rows[0]), self.address(rows[len(rows) - 1] + run - 1)
@@ -59,8 +59,8 @@ class Rows(Struct):
 
 @kernel
 def read_ahead(stored: Rows, rows: np.ndarray, run: int, check: bool) -> bool:
-    """Announce `run` rows from each of `rows`, and tell whether they pass the `check`."""
-    stored.announce(rows, run)
+    """Start reading `run` rows from each of `rows`, and tell whether they pass the `check`."""
+    stored.read_ahead(rows, run)
     for i in range(len(rows) if check else 0):  # noqa: SIM110
         if not stored.are_intact(rows[i], rows[i] + run):
             return False

@@ -47,14 +47,14 @@ def scan(
         count = size = 0
         while start < stop and count < len(tile) and size < _TILE_BYTES:
             tile[count] = selection.listed[start] if selection.only_listed else start
-            if not selection.hidden.has(tile[count]):
+            if not selection.masked.has(tile[count]):
                 size += points.length(tile[count])
                 count += 1
             start += 1
         if count == 0:
             continue
         if selection.only_listed:
-            points.announce(tile[:count], 1)
+            points.read_ahead(tile[:count], 1)
         run = count if tile[count - 1] - tile[0] < count else 1
         for i in range(count if run == 1 else 0):
             for at in range(0, points.length(tile[i]), 64):

@@ -211,7 +211,7 @@ class Search(Struct):
                     prefetch(at)
                 ahead, lead = ahead + 1, lead + length + 64
             if i == 0:
-                points.announce(rows[:count], 1)
+                points.read_ahead(rows[:count], 1)
             lead -= points.length(rows[i]) + 64
             if slot.outcome == _GOING_ON and priority_of(entries[i]) <= slot.reach:
                 self.rank(slot, rows[i])

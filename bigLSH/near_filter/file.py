@@ -3,13 +3,13 @@
 import json
 import os
 import struct
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bigLSH import atomic
 from bigLSH.errors import AlreadyExists, Damaged, InvalidInput, NotFound, WrongType
 from bigLSH.store import disk
 from bigLSH.store.manifest import refuse_if_newer
@@ -55,21 +55,18 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 def write(path: Path, header: Header, arrays: list[np.ndarray], overwrite: bool) -> None:
     check_target(path, overwrite)
-    text, temporary = _encoded(header), path.with_name(f".{uuid.uuid4().hex}.tmp")
+    text = _encoded(header)
     preamble = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, len(text), size(header, arrays))
     with disk.explained(path):
         disk.make_folder(path.parent)
-        try:
+        with atomic.replacing(path) as temporary:
             offset = checksum = 0
             for piece in (memoryview(preamble + text), *map(disk.as_bytes, arrays)):
                 disk.write(temporary, piece, offset)
                 offset, checksum = offset + len(piece), zlib.crc32(piece, checksum)
             disk.write(temporary, _CHECKSUM.pack(checksum), offset)
-            disk.sync(temporary)
-            check_target(path, overwrite)  # a long write leaves time for a file to appear
-            disk.rename(temporary, path)
-        finally:
-            disk.remove(temporary)
+            disk.sync(temporary)  # now, for the long wait leaves time for a file to appear
+            check_target(path, overwrite)
         disk.sync(path.parent)
 
 

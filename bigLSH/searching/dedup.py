@@ -32,11 +32,11 @@ class Dedup:
         view = join.view
         self._join, self._rows = join, view.manifest.rows
         selection = join.plan.request.selection
-        self._gone = RowBitmap.empty(self._rows)  # hidden or dropped
-        self._gone.bits[: len(selection.hidden.bits)] = selection.hidden.bits
-        self._undecided, self._batch = min(view.live_rows, selection.unhidden), LEAST_BATCH
+        self._gone = RowBitmap.empty(self._rows)  # masked or dropped
+        self._gone.bits[: len(selection.masked.bits)] = selection.masked.bits
+        self._undecided, self._batch = min(view.live_rows, selection.unmasked), LEAST_BATCH
         self._dropped_by = _by_row(self._rows, join.budget.by_row_bytes, scratch)
-        self._plan = self._among(Selection(self._gone, unhidden=selection.unhidden))
+        self._plan = self._among(Selection(self._gone, unmasked=selection.unmasked))
 
     def _among(self, selection: Selection) -> Plan:
         request, methods = self._join.plan

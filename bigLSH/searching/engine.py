@@ -48,8 +48,7 @@ def plan(view: View, request: Request, methods: list[Method] | None = None) -> P
 def _beside_a_filter(methods: list[Method], share: float, scan_cost: float) -> list[Method]:
     """Those that may beat a scan of the rows that pass, though they meet many that do not."""
     for method in methods:
-        if method.promise == "measured":
-            method.rule.posting_cost += costs.REFUSED_POSTING * (1 - share)
+        method.rule.posting_cost += method.refused_cost * (1 - share)
     return [method for method in methods if (method.cost or 0) < scan_cost]
 
 

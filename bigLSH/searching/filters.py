@@ -36,28 +36,28 @@ class RowFilter:
         if (last := self._last) and last[0]() is data:
             return last[1]
         known, bits = self.criterion.marks(data, deadline, self._block_bytes)
-        hidden = ~bits
-        hidden[-(-known // 8) :] = 255
+        masked = ~bits
+        masked[-(-known // 8) :] = 255
         if known % 8:
-            hidden[known // 8] |= 255 << known % 8 & 255
+            masked[known // 8] |= 255 << known % 8 & 255
         if len(data.deleted.bits):
-            hidden |= data.deleted.bits
-        found = Passing(_selection(RowBitmap(hidden), known), known == data.manifest.rows)
+            masked |= data.deleted.bits
+        found = Passing(_selection(RowBitmap(masked), known), known == data.manifest.rows)
         if found.is_whole:
             self._last = weakref.ref(data), found
         return found
 
     def row_blocks(self, data: Dataset) -> Iterator[np.ndarray]:
-        return _unhidden_blocks(self.passing(data).selection.hidden, data.manifest.rows)
+        return _unmasked_blocks(self.passing(data).selection.masked, data.manifest.rows)
 
 
-def _unhidden_blocks(hidden: RowBitmap, rows: int) -> Iterator[np.ndarray]:
+def _unmasked_blocks(masked: RowBitmap, rows: int) -> Iterator[np.ndarray]:
     for start in range(0, rows, _BLOCK_ROWS):
         stop = min(rows, start + _BLOCK_ROWS)
-        if not len(hidden.bits):
+        if not len(masked.bits):
             yield np.arange(start, stop)
             continue
-        found = start + RowBitmap(hidden.bits[start // 8 :][: _BLOCK_ROWS // 8]).others()
+        found = start + RowBitmap(masked.bits[start // 8 :][: _BLOCK_ROWS // 8]).others()
         yield found[found < stop]
 
 
@@ -66,20 +66,20 @@ def first_admitted(data: Dataset, selection: Selection, count: int) -> np.ndarra
     if selection.only_listed:
         return selection.listed[:count]
     found = NO_ROWS
-    for rows in _unhidden_blocks(selection.hidden, data.manifest.rows):
+    for rows in _unmasked_blocks(selection.masked, data.manifest.rows):
         found = np.r_[found, np.setdiff1d(rows, selection.listed, assume_unique=True)]
         if len(found) >= count:
             break
     return found[:count]
 
 
-def _selection(hidden: RowBitmap, rows: int) -> Selection:
-    words, rest = hidden.bits[: len(hidden.bits) // 8 * 8], hidden.bits[len(hidden.bits) // 8 * 8 :]
+def _selection(masked: RowBitmap, rows: int) -> Selection:
+    words, rest = masked.bits[: len(masked.bits) // 8 * 8], masked.bits[len(masked.bits) // 8 * 8 :]
     ones = int(np.bitwise_count(words.view(np.uint64)).sum()) + int.from_bytes(rest).bit_count()
-    count = 8 * len(hidden.bits) - ones
+    count = 8 * len(masked.bits) - ones
     if count > max(_ALWAYS_LISTED, _LISTED_SHARE * rows):
-        return Selection(hidden, unhidden=count)
-    return Selection(hidden, hidden.others(), True, unhidden=count)
+        return Selection(masked, unmasked=count)
+    return Selection(masked, masked.others(), True, unmasked=count)
 
 
 def of_rows(data: Dataset, rows: np.ndarray) -> Selection:
@@ -88,4 +88,4 @@ def of_rows(data: Dataset, rows: np.ndarray) -> Selection:
         return Selection(data.deleted, rows, True)
     passing = RowBitmap.empty(data.manifest.rows)
     passing.add(rows)
-    return Selection(RowBitmap(~passing.bits), unhidden=len(rows))
+    return Selection(RowBitmap(~passing.bits), unmasked=len(rows))

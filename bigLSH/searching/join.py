@@ -33,7 +33,7 @@ class Join:
         return engine.plan(self.view, self.request.replace(selection=later))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
-        return self.view.live_blocks(self.budget.query_block_bytes, self.request.selection.hidden)
+        return self.view.live_blocks(self.budget.query_block_bytes, self.request.selection.masked)
 
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""

@@ -50,7 +50,7 @@ class Subset:
         return map(view.ids.of, self._filter.row_blocks(view))
 
     def __len__(self) -> int:
-        return self.resolved()[1].unhidden
+        return self.resolved()[1].unmasked
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._index.select, self._terms
@@ -111,7 +111,7 @@ class Narrowing:
         return self.lasting(where, ids, None)
 
     def as_bitmap(self, view: View, where: Any, only: Any, exclude: Any) -> Passing | None:
-        """For a join, whose queries are the rows that are not hidden."""
+        """For a join, whose queries are the rows that are not masked."""
         if where is only is exclude is None:
             return None
         return self.lasting(where, only, exclude).passing(view)
@@ -155,12 +155,12 @@ class Narrowing:
         is_whole = base.is_whole if base else True
         if isinstance(only, np.ndarray):
             rows, in_time = rows_with(view, only, deadline)
-            rows = np.setdiff1d(rows[selection.hidden.lacks(rows)], excluded, assume_unique=True)
+            rows = np.setdiff1d(rows[selection.masked.lacks(rows)], excluded, assume_unique=True)
             return Passing(of_rows(view, rows), is_whole and in_time)
         if selection.only_listed:
             listed = np.setdiff1d(selection.listed, excluded, assume_unique=True)
         else:
-            listed = excluded[selection.hidden.lacks(excluded)]
+            listed = excluded[selection.masked.lacks(excluded)]
         return Passing(selection.replace(listed=listed), is_whole)
 
 

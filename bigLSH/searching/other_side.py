@@ -40,7 +40,7 @@ def of_index(join: Join, other: View, selection: Selection) -> Side:
             "join indexes that were built alike"
         )
     other.pin()
-    blocks = other.live_blocks(join.budget.query_block_bytes, selection.hidden)
+    blocks = other.live_blocks(join.budget.query_block_bytes, selection.masked)
     with_ids = ((other.ids.of(rows), points) for rows, points in blocks)
     return Side(with_ids, selection.available(other.live_rows))
 

@@ -1,7 +1,6 @@
-"""Every write, sync, rename and removal in an index, so that a test can fail each in turn."""
+"""Every write, sync and removal in an index, so that a test can fail each in turn."""
 
 import errno
-import fcntl
 import os
 import shutil
 import zlib
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bigLSH import atomic
 from bigLSH.errors import Damaged, Error, ReadOnly, StorageError
 from bigLSH.resources import format_size
 
@@ -43,16 +43,7 @@ def write(path: Path, data: bytes | memoryview, offset: int = 0, size: int | Non
 
 
 def sync(path: Path) -> None:
-    """Make a file's contents, or a folder's names, survive a power cut."""
-    with _descriptor(path, os.O_RDONLY) as descriptor:
-        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-            try:
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-                return
-            except OSError as error:  # some disks lack it; but a second try could hide a lost write
-                if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
-                    raise
-        os.fsync(descriptor)
+    atomic.sync(path)
 
 
 def sync_all(paths: set[Path]) -> None:
@@ -66,10 +57,6 @@ def make_folder(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
 
 
-def rename(source: Path, target: Path) -> None:
-    os.replace(source, target)
-
-
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -78,11 +65,9 @@ def remove(path: Path) -> None:
 
 
 def swap_file(path: Path, data: bytes) -> None:
-    """Atomically. The new contents are durable once the folder is synced."""
-    temporary = path.with_name(path.name + ".tmp")
-    write(temporary, data, size=len(data))
-    sync(temporary)
-    rename(temporary, path)
+    """The new contents are durable once the folder is synced."""
+    with atomic.replacing(path, path.with_name(path.name + ".tmp")) as temporary:
+        write(temporary, data, size=len(data))
 
 
 def replace_file(path: Path, data: bytes) -> None:

@@ -66,6 +66,7 @@ class Segment:
     page_size: int
     roots: list[int]
     checksum: int
+    postings: int | None = None  # in all its tables; format 1 has one in each for each row
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def has_committed(folder: Path) -> bool:
 
 def encode(manifest: Manifest, **more: Any) -> bytes:
     def stated(part: Any) -> dict[str, Any]:
-        unknown = ("layout", "tail_sum", "fields") if manifest.version == 1 else ()
+        unknown = ("layout", "tail_sum", "fields", "postings") if manifest.version == 1 else ()
         return {name: value for name, value in vars(part).items() if name not in unknown}
 
     body = json.dumps({"index": manifest, **more}, default=stated, allow_nan=False)

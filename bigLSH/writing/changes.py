@@ -102,7 +102,7 @@ def trial_queries(view: View, batch: Points) -> np.ndarray:
     """Those that `calibrate` keeps."""
     folder = view.snapshot.folder
     family = view.family or families.choose(view.settings)
-    if family.promise == "proved" or not isinstance(batch, np.ndarray):
+    if not family.is_calibrated or not isinstance(batch, np.ndarray):
         raise InvalidInput(f"{folder} proves its recall for any query; leave calibrate out")
     if not len(batch):
         raise InvalidInput("there is no query to calibrate on; give a few hundred")

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +90,7 @@ def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
             _remove_scratch(draft, job)
         raise
     _remove_scratch(draft, job)
-    return segment
+    return replace(segment, postings=postings)
 
 
 def _sorted_run(

@@ -108,7 +108,7 @@ def calibrate(draft: Draft, job: Job) -> None:
     view = View(draft.snapshot())
     family = view.family
     # With fewer rows left than a family trains on, queries scan.
-    if family and family.promise == "measured" and view.live_rows >= family.least_rows:
+    if family and family.is_calibrated and view.live_rows >= family.least_rows:
         with job.progress.phase("calibrating", None, "queries") as advance:
 
             def answer(queries: Points, request: Request, methods: list[Method]) -> Hits:

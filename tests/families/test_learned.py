@@ -62,6 +62,12 @@ def test_within_delivers_the_recall_asked(index, rank):
         assert found / (exact[hashed] <= radius).sum() >= floor_for(recall, QUERIES)
 
 
+def test_info_counts_the_postings_of_rows_that_are_in_two_buckets(index):
+    view = index._reader.view()
+    filed = np.count_nonzero(view.family.hash(POINTS).keys >= 0)
+    assert index.info()["postings"] == filed > ROWS
+
+
 def test_a_stored_row_always_finds_itself(index):
     assert not index.search(POINTS, 1, recall=0.5).distances.any()
     for row, found in enumerate(index.within(POINTS[::7], 0, recall=0.5)):

@@ -23,9 +23,9 @@ from bigLSH.kernels.simd.machine import address_of
 
 
 @kernel
-def each(nibbles, whole, planes, query, signs, floats, figures, rounded, tables, out):
+def each(nibbles, whole, planes, query, signs, floats, factors, rounded, tables, out):
     values, dim = address_of(query), len(query)
-    prepare(address_of(floats), len(floats), figures[0], rounded, tables)
+    prepare(address_of(floats), len(floats), factors[0], rounded, tables)
     store(address_of(out[0]), table_sums(address_of(signs), address_of(tables), len(floats)))
     store(address_of(out[1]), nibble_dot(address_of(nibbles), values, dim))
     store(address_of(out[2]), byte_dot(address_of(whole), values, dim))
@@ -57,7 +57,7 @@ def check():
     for codes, query in cases:
         panels, dim = [as_panel(codes % 2**bits, bits) for bits in (4, 8)], len(query) // 64 * 64
         planes, signs, floats = as_planes(codes[0, :dim]), codes[:, :dim] % 2, query[:dim] / 7
-        (figures,), rounded, *_ = made = (
+        (factors,), rounded, *_ = made = (
             np.zeros(1, ROUNDED),
             np.zeros(dim, "i1"),
             np.zeros(4 * dim, "u1"),
@@ -67,15 +67,15 @@ def check():
             np.empty((3, 16), "f4"),
         )
         low_bits, plane, checksum = each(*panels, planes, *given, *made, out)
-        np.testing.assert_array_equal(out[0] - figures["negatives"], signs @ rounded)
+        np.testing.assert_array_equal(out[0] - factors["negatives"], signs @ rounded)
         np.testing.assert_array_equal(out[1], codes % 16 @ query)
         np.testing.assert_allclose(out[2], codes @ query, rtol=1e-6, atol=4)
         assert low_bits == codes[0, :dim] % 8 @ query[:dim]
         assert plane == np.packbits(panels[1][:64] & 32, bitorder="little").view(np.int64)[0]
         assert checksum == google_crc32c.value(panels[1][1 : len(query) + 4].tobytes())
-        errors = floats - figures["step"] * rounded
-        assert np.abs(errors).max() <= 0.5001 * figures["step"] and np.abs(rounded).max() >= 31
-        found = figures[["squares", "levels", "error"]].tolist()
+        errors = floats - factors["step"] * rounded
+        assert np.abs(errors).max() <= 0.5001 * factors["step"] and np.abs(rounded).max() >= 31
+        found = factors[["squares", "levels", "error"]].tolist()
         np.testing.assert_allclose(
             found, [floats @ floats, rounded.sum(), np.linalg.norm(errors)], 1e-3
         )

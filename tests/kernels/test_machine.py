@@ -1,4 +1,4 @@
-"""Single instructions, vector lanes, and the announcing of reads."""
+"""Single instructions, vector lanes, and reading ahead."""
 
 import ctypes
 import mmap
@@ -81,7 +81,7 @@ def test_coldness_wears_off_and_is_then_measured_again():
 
 
 @pytest.mark.parametrize(("firsts", "run"), [([998, 3], 1), ([10], 980)])
-def test_announcing_rows_reads_just_their_pages(tmp_path, firsts, run):
+def test_reading_rows_ahead_reads_just_their_pages(tmp_path, firsts, run):
     def in_memory():
         flags = np.zeros(1000, np.uint8)
         assert ctypes.CDLL(None).mincore(mapped.ctypes, mapped.nbytes, flags.ctypes) == 0

@@ -144,7 +144,7 @@ def test_a_rows_priority_is_the_least_reach_at_which_it_passes(rng, dim, count, 
     _, coarse, fine, errors = decoded(record, dim)
     scanner, read, bounds, places = filtered(record, query, np.inf, wide, centre)
     assert (read, places.tolist()) == (count, list(range(count)))
-    rounded = scanner.figures[0]["step"] * scanner.rounded[0]
+    rounded = scanner.factors[0]["step"] * scanner.rounded[0]
     slack = 2 * 5 * np.linalg.norm(query - rounded) / np.sqrt(dim)
     least, most = refined(scanner, places)
     lengths = np.linalg.norm(coarse.vectors, axis=1)

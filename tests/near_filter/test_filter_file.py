@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bigLSH
-from bigLSH import NearFilter
+from bigLSH import NearFilter, atomic
 from bigLSH.errors import AlreadyExists, Damaged, InvalidInput, NotFound, StorageError
 from bigLSH.store import disk
 
@@ -43,7 +43,7 @@ def test_a_failed_save_leaves_the_old_filter_and_nothing_else(tmp_path, monkeypa
 
     path = tmp_path / "filter"
     small().save(path)
-    monkeypatch.setattr(disk, step, full)
+    monkeypatch.setattr(disk if step == "write" else atomic, step, full)
     with pytest.raises(StorageError, match="free some space"):
         small(0.2).save(path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path] and NearFilter.load(path).info()["radius"] == 0.1

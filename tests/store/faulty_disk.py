@@ -1,6 +1,6 @@
 """A disk whose every step can be watched or failed, and which knows what a power cut would leave.
 
-Only `disk.sync` makes anything durable, so writes that bypass the store are lost too.
+Only `atomic.sync` makes anything durable, so writes that bypass the store are lost too.
 """
 
 import os
@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import bigLSH.index  # noqa: F401  # or it might import a patched function by name, and keep it
+from bigLSH import atomic
 from bigLSH.memory import Budget
 from bigLSH.store import disk, segments
 from bigLSH.writing import segments as sorted_segments
 
-_STEPS = [(disk, name) for name in ("write", "make_folder", "rename", "remove")]
+_STEPS = [(disk, "write"), (disk, "make_folder"), (disk, "remove"), (atomic, "rename")]
 
 
 @contextmanager
@@ -29,13 +30,13 @@ def watched(before_step, sync=lambda path: None):
     with ExitStack() as stack:
         for module, name in [*_STEPS, (segments, "_put")]:
             stack.enter_context(patch.object(module, name, wrap(name, getattr(module, name))))
-        stack.enter_context(patch.object(disk, "sync", wrap("sync", sync)))
+        stack.enter_context(patch.object(atomic, "sync", wrap("sync", sync)))
         yield
 
 
 def unsynced():
     """For tests of other things than durability, which would only wait for the disk."""
-    return patch.object(disk, "sync", lambda path: None)
+    return patch.object(atomic, "sync", lambda path: None)
 
 
 @contextmanager

@@ -207,6 +207,7 @@ def test_stock_lmdb_reads_the_tables_as_documented(folder):
         keys = np.bitwise_xor.reduce(bits[:, positions[table]] * words[table], axis=1) >> 33
         expected = sorted(zip(keys.tolist(), range(3000), strict=True))
         assert list(postings(folder, parts["tables 0"], table)) == expected
+    assert bigLSH.open(folder).info()["postings"] == 3 * 3000
     found = list(postings(folder, parts["id_tables 0"], 0))
     assert len(found) == 3000
     for key, row in found:

@@ -13,11 +13,11 @@ from bigLSH.families.learned.trials import Trials
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.probers.learned import evidence_of
 from bigLSH.kernels.probers.stop_rule import (
-    FIGURES,
     HARD,
     LEAST_GAP,
     LEAST_NORM,
     MOST_ISOLATED,
+    PARAMETERS,
     THRESHOLD,
     UNREACHED,
     USUAL_GAP,
@@ -48,7 +48,7 @@ _NO_BOUND, _TIERS = 1e30, np.array([0, HARD])
 
 
 def rule_rows(arrays: Arrays, miss: float, by_radius: bool) -> np.ndarray:
-    """The stop rule's figures for each rank, or none if so small a miss was not measured."""
+    """The stop rule's parameters for each rank, or none if so small a miss was not measured."""
     misses, thresholds = arrays["misses"], arrays["thresholds"][:, int(by_radius)]
     place = float(np.interp(-math.log(miss), -np.log(misses), range(len(misses))))
     below, above = thresholds[..., math.floor(place)], thresholds[..., math.ceil(place)]
@@ -74,9 +74,9 @@ class Calibration:
         self._family, self._data, self._answer, self._threads = family, data, answer, threads
         rng = np.random.default_rng([family.settings.seed, 3])
         self._sets, stand_ins = trials.draw(data, family.metric, rng)
-        hidden = RowBitmap.empty(data.manifest.rows)
-        hidden.add(np.r_[data.deleted_rows, stand_ins])  # a trial must not find itself
-        self._selection = Selection(hidden)
+        masked = RowBitmap.empty(data.manifest.rows)
+        masked.add(np.r_[data.deleted_rows, stand_ins])  # a trial must not find itself
+        self._selection = Selection(masked)
 
     def arrays(self) -> Arrays:
         ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
@@ -98,11 +98,11 @@ class Calibration:
         return found
 
     def _fit(self, found: list[list[np.ndarray]], rank: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rule's figures at one rank, and thresholds by (k or radius, usual or hard, miss)."""
+        """One rank's parameters, and thresholds by (k or radius, usual or hard, miss)."""
         nearest, within = (self._cases(found, rank, by_radius) for by_radius in (False, True))
         thresholds = np.full((2, 2, len(_MISSES)), UNREACHED)
         if np.isnan(nearest[0].evidence).all():
-            return np.zeros(FIGURES), thresholds
+            return np.zeros(PARAMETERS), thresholds
         real = [case.evidence for case in nearest if case.trials.is_real]
         every = [case.evidence for case in nearest]
         row = _coverage(nearest[0].evidence, np.hstack(real), np.hstack(every))
@@ -144,7 +144,7 @@ class Calibration:
         missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
         # Sparse and dense regions must each get the recall.
         parts = np.array_split(np.argsort(units), count) if count > 1 else []
-        row = np.full((1, FIGURES), _NO_BOUND)
+        row = np.full((1, PARAMETERS), _NO_BOUND)
         row[0, LEAST_NORM] = 0
         row[0, USUAL_GAP + _TIERS], row[0, LEAST_GAP + _TIERS] = usual_gap, -_NO_BOUND
 
@@ -167,8 +167,8 @@ class Calibration:
 
 
 def _coverage(usual: np.ndarray, real: np.ndarray, every: np.ndarray) -> np.ndarray:
-    """The rule's figures but for its thresholds, from the evidence of these trials."""
-    row = np.zeros(FIGURES)
+    """The rule's parameters but for its thresholds, from the evidence of these trials."""
+    row = np.zeros(PARAMETERS)
     row[USUAL_GAP] = np.clip(np.nanmedian(usual[0]), *_USUAL_GAPS)
     row[LEAST_GAP], row[WIDEST] = (
         np.nanquantile(usual[0], _TAIL),

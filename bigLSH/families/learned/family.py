@@ -44,7 +44,7 @@ def _padded(dim: int) -> int:
 
 class Learned(Family):
     name = "learned"
-    promise = "measured"
+    promise, is_calibrated = "measured", True
     least_rows = 1024
     copies = 2
 
@@ -106,7 +106,7 @@ class Learned(Family):
         return {"extents": self._extents}
 
     @lazy
-    def _bucket_figures(
+    def _bucket_bounds(
         self,
     ) -> tuple[float, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """The longest row; then radii and spreads, each for the buckets and for the groups."""
@@ -121,14 +121,14 @@ class Learned(Family):
         return longest, (radii, group_radii, spreads, least)
 
     def prober(self, slots: int) -> LearnedProber:
-        model, (longest, figures) = self.model, self._bucket_figures
+        model, (longest, bounds) = self.model, self._bucket_bounds
         return LearnedProber(
             self.metric.space(self.arrays, longest),
             model.mixing,
             model.rotation,
             model.router(slots),
             self.codec.centres.group_of_panel,
-            *figures,
+            *bounds,
             aligned((slots, 2, model.dim), np.float32),
             np.zeros(slots, PLACED),
             np.zeros(slots, STATE),
@@ -157,7 +157,7 @@ class Learned(Family):
         """For the k nearest, or with 0 for a radius."""
         rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
         rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
-        return Method("measured", recall, rule)
+        return Method("measured", recall, rule, refused_cost=costs.REFUSED_POSTING)
 
     def proved(self, recall: float, rows: int) -> Method:
         rule = Evidence(costs.SWEPT_BUCKET, self._posting_cost, repeats_rows=False, proves=True)

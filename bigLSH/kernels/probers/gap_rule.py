@@ -38,5 +38,5 @@ class GapRule(StopRule):
         state.enough, state.is_covered = math.inf, True
         if reach < math.inf:
             home, gap = state.to_home**2 * _HOME_TOLERANCE, self._threshold(reach)
-            hidden = slot.refused / max(1, slot.refused + slot.admitted)
-            state.enough = math.sqrt(home + gap + hidden * (gap / 2 + max(0.0, reach**2 - home)))
+            masked = slot.refused / max(1, slot.refused + slot.admitted)
+            state.enough = math.sqrt(home + gap + masked * (gap / 2 + max(0.0, reach**2 - home)))

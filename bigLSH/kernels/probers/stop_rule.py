@@ -35,7 +35,7 @@ STATE = np.dtype(
 # reach and the least gap that they cover. A reach of many times home's radius is isolated, and a
 # query of little norm lies amid all the data.
 USUAL_GAP, THRESHOLD, WIDEST, LEAST_GAP = range(4)
-HARD, MOST_ISOLATED, LEAST_NORM, FIGURES = 4, 8, 9, 10
+HARD, MOST_ISOLATED, LEAST_NORM, PARAMETERS = 4, 8, 9, 10
 UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
@@ -56,7 +56,7 @@ class StopRule(CodeFilter):
 
 
 class Evidence(StopRule):
-    trials: np.ndarray = np.zeros((0, FIGURES))  # a row for each rank; a proof needs none
+    trials: np.ndarray = np.zeros((0, PARAMETERS))  # a row for each rank; a proof needs none
     k: int = 0  # 0 for a radius
 
     @step
@@ -87,7 +87,7 @@ class Evidence(StopRule):
             return
         below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
         share, gap = place - int(place), state.to_home - reach
-        # No usual trial has most of its near rows hidden.
+        # No usual trial has most of its near rows masked.
         tier = HARD * (slot.refused > slot.admitted or state.norm < below[LEAST_NORM])
         while True:
             threshold = _between(below, above, tier + THRESHOLD, share)

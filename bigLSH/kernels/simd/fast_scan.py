@@ -148,7 +148,7 @@ ROUNDED = np.dtype([(name, "f8") for name in ("squares", "step", "levels", "nega
 
 @step
 def prepare(
-    query: int, dim: int, figures: np.record, rounded: np.ndarray, tables: np.ndarray
+    query: int, dim: int, factors: np.record, rounded: np.ndarray, tables: np.ndarray
 ) -> None:
     """Round a float32 query. A row's `table_sums` then exceed its dot product by `negatives`."""
     tops = squares = levels = sizes = errors = splat(0.0)
@@ -165,8 +165,8 @@ def prepare(
         errors = multiply_add(whole - scaled, whole - scaled, errors)
     for i in range(0, dim, 64):
         _tables_of(address_of(rounded) + i, address_of(tables) + 4 * i)
-    figures.squares, figures.step, figures.levels = total(squares), size, total(levels)
-    figures.negatives, figures.error = (
+    factors.squares, factors.step, factors.levels = total(squares), size, total(levels)
+    factors.negatives, factors.error = (
         (total(sizes) - total(levels)) / 2,
         size * total(errors) ** 0.5,
     )
