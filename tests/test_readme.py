@@ -32,7 +32,7 @@ def test_the_commands_run(tmp_path, monkeypatch):
     for line in "".join(blocks("console")).splitlines():
         assert not main(shlex.split(line)[2:]), line
     assert len(Path("answers.csv").read_text().splitlines()) == 1 + 20 * 10
-    assert Path("groups.csv").read_text().splitlines()[2].startswith("1,0,")
+    assert Path("unique.txt").read_text() == "the quick brown fox\nsomething else\n"
 
 
 def test_every_link_between_pages_leads_somewhere():

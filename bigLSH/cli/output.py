@@ -15,7 +15,9 @@ from bigLSH.errors import AlreadyExists, Error, InvalidInput, StorageError
 from bigLSH.inputs.locations import is_url
 
 _SUFFIXES = (".jsonl", ".csv", ".npz", ".parquet")
-_INPUT_ARGUMENTS = ("index", "file", "ids", "only", "exclude", "delete", "exclude_each", "fields")
+_INPUT_ARGUMENTS = (
+    *("index", "against", "file", "ids", "only", "exclude", "delete", "exclude_each", "fields"),
+)
 
 
 def inputs_of(args: Namespace, files: Iterable[str] = ()) -> list[str]:
@@ -60,23 +62,31 @@ def _writer(suffix: str, file: IO[bytes]) -> Writer:
 
 
 @contextmanager
-def replacing(name: str, suffixes: Sequence[str], inputs: Iterable[str]) -> Iterator[IO[bytes]]:
+def replacing(
+    name: str, suffixes: Sequence[str] | None, inputs: Iterable[str]
+) -> Iterator[IO[bytes]]:
     """A file that takes this name if the block ends well. It is opened first, to fail early."""
-    if Path(name).suffix.lower() not in suffixes:
+    if suffixes and Path(name).suffix.lower() not in suffixes:
         raise InvalidInput(f"cannot tell the format of {name}; end it in {', '.join(suffixes)}")
     target = Path(name).expanduser().resolve()
     refuse_inputs(name, inputs)
     if target.exists() and not target.is_file():
         raise AlreadyExists(f"{name} is not a plain file; choose another name")
+    with (
+        explained(name),
+        process.removing(atomic.temporary_in(target.parent)) as partial,
+        atomic.replacing(target, partial),
+        partial.open("xb") as file,
+    ):
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, partial)
+        yield file
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
     try:
-        with (
-            process.removing(atomic.temporary_in(target.parent)) as partial,
-            atomic.replacing(target, partial),
-            partial.open("xb") as file,
-        ):
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            yield file
+        yield
     except OSError as error:
         if isinstance(error, Error) or not error.strerror:
             raise

@@ -126,6 +126,10 @@ def _joining(commands: Any) -> None:
     parser = _command(commands, "dedup", "dedup.dedup", summary, index=False)
     _source(parser)
     _output(parser)
+    text = "write the kept records here, in the source's format; a folder for shards"
+    parser.add_argument("--kept", metavar="FILE", help=f"{text}. Groups then need -o")
+    text = "also drop the rows within R of one in this index"
+    parser.add_argument("--against", metavar="INDEX", help=text)
     own = {
         "metric": Flag("NAME", "default: jaccard for text, and euclidean for vectors"),
         "radius": Flag("R", "rows this far apart, or nearer, are duplicates", float),

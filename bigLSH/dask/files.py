@@ -109,5 +109,5 @@ def _headers(worker: Worker, paths: list[str], reading: Reading, count: bool) ->
     for path in paths:
         part = file_part(location(path), reading)
         rows, no_rows = count_rows(part) if count else part.rows, empty_part(path).chunks
-        headers[path] = replace(part, chunks=no_rows, rows=rows, id_texts=None)
+        headers[path] = replace(part, chunks=no_rows, rows=rows, id_texts=None, file=None)
     return headers

@@ -46,16 +46,17 @@ class Block:
         return 0 if self.fields is None else self.fields.nbytes
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Block":
-        """With fields, only a slice."""
         places: Any = range(len(self))[rows] if isinstance(rows, slice) else rows
-        locate = self.locate
+        locate, fields = self.locate, self.fields
+        if fields is not None:
+            fields = fields[rows] if isinstance(rows, slice) else fields.take(rows)
         return replace(
             self,
             points=self.points[rows],
             ids=None if self.ids is None else self.ids[rows],
             positions=self.positions[rows],
             locate=lambda place: locate(int(places[place])),
-            fields=None if self.fields is None else self.fields[rows],
+            fields=fields,
         )
 
 

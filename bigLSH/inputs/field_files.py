@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from bigLSH.errors import InvalidInput
-from bigLSH.extras import arrow, require
 from bigLSH.fields.cells import Untyped, columns_of
 from bigLSH.inputs.field_tables import Cells
 from bigLSH.inputs.files import File
 from bigLSH.inputs.formats import file_at, format_of
-from bigLSH.inputs.formats.arrow import parquet_batches
+from bigLSH.inputs.formats.arrow_files import all_batches
 from bigLSH.inputs.formats.layout import csv_reader, find_delimiter, is_spaced
 from bigLSH.inputs.locations import Location
 from bigLSH.inputs.parts import batched
@@ -26,7 +25,7 @@ Pieces = Iterator[tuple[int, Cells]]  # (rows, their cells) in turn
 ABSENT = "\0"  # before a key, it names the column that tells which records lack that key
 
 _TABLES = ("parquet", "arrow", "csv", "tsv", "jsonl")
-_FILE_ROWS, _TEXT_BYTES = 4096, 1 << 20
+_TEXT_BYTES = 1 << 20
 
 
 def of_batches(batches: Iterable[Any]) -> Pieces:
@@ -56,30 +55,9 @@ def of_file(path: Location, reading: Reading, marks_absent: bool) -> Callable[[]
         raise InvalidInput(f"{path}: a file of {flag('fields')} must be {', '.join(_TABLES)}")
     file, form = file_at(path, None)
     if form in ("parquet", "arrow"):
-        return lambda: of_batches(_batches(file, form))
+        return lambda: of_batches(all_batches(file, form))
     read = _json_records if form == "jsonl" else partial(_csv_records, form)
     return lambda: of_records(read(file, reading), marks_absent and form == "jsonl")
-
-
-def _batches(file: File, form: str) -> Iterator[Any]:
-    pa = arrow()
-    with pa.memory_map(file.local) if file.local and form == "arrow" else file.open() as stream:
-        if form == "parquet":
-            options = {"pre_buffer": False, "page_checksum_verification": True}
-            parquet = require("pyarrow.parquet", "fields", file.name)
-            table = parquet.ParquetFile(stream, buffer_size=1 << 16, **options)
-            step = max(1, min(_FILE_ROWS, _TEXT_BYTES // 8 // max(1, len(table.schema))))
-            for _, batch in parquet_batches(table, table.schema_arrow.names, step, 0):
-                yield batch
-            return
-        if file.head(6) == b"ARROW1":
-            reader = pa.ipc.open_file(stream)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = pa.ipc.open_stream(stream)
-        for batch in batches:
-            batch.validate(full=True)
-            yield batch
 
 
 def _json_records(file: File, reading: Reading) -> Iterator[Any]:

@@ -18,13 +18,15 @@ from bigLSH.inputs.pipes import Copy, Pipe
 from bigLSH.inputs.reading import flag
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_GZIP = "isal.igzip"  # several times as fast as zlib
 _CODECS = {  # the module whose `open` reads it, by its first bytes
-    rb"\x1f\x8b\x08": "gzip",
+    rb"\x1f\x8b\x08": _GZIP,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
     rb"\xfd7zXZ\0": "lzma",
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _ZSTD,
 }
-COMPRESSED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
+_BY_SUFFIX = {"gz": _GZIP, "gzip": _GZIP, "bz2": "bz2", "xz": "lzma", "zst": _ZSTD, "zstd": _ZSTD}
+COMPRESSED_SUFFIX = re.compile(rf"\.({'|'.join(_BY_SUFFIX)})$", re.IGNORECASE)
 _SMALL_READ, _LARGE_REQUEST = 1 << 16, 4 << 20
 
 
@@ -170,6 +172,12 @@ class File:
             f"{self.name}, line {number}: not {encoding or 'UTF-8'} text; give {flag('encoding')}, "
             "such as utf-16 or cp1252, or --format for a binary file"
         )
+
+
+def codec_named(name: str) -> str | None:
+    """The module that writes a file of this name."""
+    found = COMPRESSED_SUFFIX.search(name)
+    return _BY_SUFFIX[found[1].lower()] if found else None
 
 
 def _in_ranges(path: Remote, request_bytes: int) -> File:

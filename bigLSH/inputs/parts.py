@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import length_hint
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bigLSH.fields.cells import columns_of
 from bigLSH.sets import Sets
+
+if TYPE_CHECKING:
+    from bigLSH.inputs.files import File
 
 Faults = dict[int, str]  # why each unusable row is unusable, by its place in the chunk
 
@@ -65,6 +68,9 @@ class Part:
     columns: list[str] = field(default_factory=list)  # if each holds one coordinate
     taken: Taken | None = None
     linked: list[str] = field(default_factory=list)  # other files that its rows come from
+    file: "File | None" = None
+    form: str = ""  # the format that the file turned out to have
+    heading: Any = None  # what the files of a table must share to be joined line by line
 
 
 class Record(NamedTuple):

@@ -36,7 +36,10 @@ class Source:
         fields: GivenFields | None = None,
     ) -> None:
         self.files, self.fingerprint = list(files), fingerprint
-        self.skipped = self.consumed = 0
+        self.parts, self.skipped, self.consumed = parts, 0, 0
+        # A sieve gives the rows of each block that are wanted. The others are `withheld`, not bad.
+        self.sieve: Callable[[Block], Block] = lambda block: block
+        self.withheld = 0
         self.rows = count_rows(parts)
         self.dim: int | None = None
         self.dtype = np.dtype(np.uint8) if reading.kind == "bits" else None
@@ -83,7 +86,7 @@ class Source:
 
         `consumed` and `skipped` describe the input up to the end of the block last yielded.
         """
-        self.consumed, self.skipped, kept = start, 0, 0
+        self.consumed, self.skipped, self.withheld, kept = start, 0, 0, 0
         total = [0]
         checked = self._checked(max(1, max_bytes), start, total)
         if self._fields:
@@ -93,7 +96,10 @@ class Source:
             kept += len(block)
             self.consumed = int(block.positions[-1]) + 1
             self.skipped = self.consumed - start - kept
-            yield block
+            wanted = self.sieve(block)
+            self.withheld += len(block) - len(wanted)
+            if len(wanted):
+                yield wanted
         self.report()
         self.consumed = max(start, total[0])
         self.skipped = self.consumed - start - kept

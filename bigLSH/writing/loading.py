@@ -30,7 +30,7 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
         fields.declare(name, "fields")
     fields.settle()
     # Not `source.skipped`, which counts only from where a resumed build went on.
-    if skipped := source.consumed - (manifest.rows - first_row):
+    if skipped := source.consumed - source.withheld - (manifest.rows - first_row):
         manifest.skipped_rows += skipped
         job.progress.say(f"skipped {skipped:,} bad rows")
 

@@ -110,8 +110,9 @@ def test_other_kinds_of_point(client, name, tmp_path, kind):
         source = queries = np.packbits(source, axis=1)
     if kind == "texts":
         queries, source = [f"line {i**3} of text" for i in range(40)], tmp_path / "lines.txt"
-        source.write_text("\n".join(queries))
-        options = {"metric": "jaccard", "shingle": 3}
+        source.write_text("\n".join(queries).upper())
+        queries = [text.title() for text in queries]
+        options = {"metric": "jaccard", "shingle": 3, "normalize": True}
     index = bigLSH.dask.build(source, name, client=client, shards=3, **options)
     single = bigLSH.build(source, tmp_path / "single", **options)
     for q in (queries, queries[30]):

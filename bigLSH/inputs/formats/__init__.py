@@ -96,6 +96,7 @@ def read_header(file: File, form: str, reading: Reading) -> Part:
 
         return items
 
+    part.file, part.form = part.file or file, part.form or form
     return replace(
         part, chunks=guarded(part.chunks), id_texts=part.id_texts and guarded(part.id_texts)
     )

@@ -86,7 +86,7 @@ def ipc_part(file: File, reading: Reading) -> Part:
 
     with opened() as stream:
         schema = opener(stream).schema
-    rows = sum(len(b) for _, b in batches([], 1, 0)) if _range_index(schema) else None
+    rows = sum(len(b) for _, b in batches([], 1, 0)) if range_index(schema) else None
     return _part(file.name, schema, rows, batches, reading)
 
 
@@ -168,7 +168,7 @@ def _frame_index(schema: Any) -> list[Any]:
     return (schema.pandas_metadata or {}).get("index_columns", [])
 
 
-def _range_index(schema: Any) -> tuple[str, range] | None:
+def range_index(schema: Any) -> tuple[str, range] | None:
     """pandas keeps a RangeIndex in the metadata alone. Its default one says nothing."""
     for index in _frame_index(schema):
         is_range = isinstance(index, dict)
@@ -207,7 +207,7 @@ def _part(name: str, schema: Any, rows: int | None, batches: Batches, reading: R
     columns, sample = _columns(schema, batches, reading)
     if sample is None and any(column.kind in ("text", "nested") for column in columns):
         return empty_part(name)  # only cells could tell what these hold
-    index_name, labels = _range_index(schema) or ("", range(0))
+    index_name, labels = range_index(schema) or ("", range(0))
     if labels and len(labels) == rows:  # else the table has been cut since
         columns.append(Column.of(index_name, len(schema), labels[:_SAMPLE_ROWS], is_index=True))
     choice = choose_columns(columns, reading, name)

@@ -109,6 +109,12 @@ class _Text:
 
 def delimited_part(file: File, reading: Reading) -> Part:
     file = replace(file, has_quotes=True)
+    part = _table_part(file, reading)
+    is_tsv = part.heading[0] == "\t" if part.heading else reading.format == "tsv"
+    return replace(part, file=file, form="tsv" if is_tsv else "csv")
+
+
+def _table_part(file: File, reading: Reading) -> Part:
     head = preview(line for line in file.lines(reading.encoding, preview=True) if line.strip())
     if not head:
         return empty_part(file.name)
@@ -148,6 +154,7 @@ def delimited_part(file: File, reading: Reading) -> Part:
     read = (lambda *place: _doubting_totals(chunks(*place))) if may_total else chunks
     part = choice.part(file.name, read)
     part.columns = part.columns if layout.has_header else []
+    part.heading = text.delimiter, layout.decimal_comma, [own.name for own in layout.columns]
     part.id_texts = id_texts if choice.id else None
     return part
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -33,7 +34,8 @@ def json_part(file: File, reading: Reading) -> Part:
     sample = list(parsed(head))
     if len(sample) == 1 and _rows_within(sample[0].value, reading):
         return _document_part(file, reading)
-    return records_part(file.name, sample, lambda: parsed(file.lines(reading.encoding)), reading)
+    part = records_part(file.name, sample, lambda: parsed(file.lines(reading.encoding)), reading)
+    return replace(part, form="jsonl")
 
 
 def _is_document(head: list[str]) -> bool:
@@ -61,7 +63,8 @@ def _document_part(file: File, reading: Reading) -> Part:
         rows = document if many else _rows_within(document, reading) or [document]
         return (Record(0, row) for row in rows)
 
-    return records_part(file.name, list(islice(records(), _SAMPLE_ROWS)), records, reading)
+    part = records_part(file.name, list(islice(records(), _SAMPLE_ROWS)), records, reading)
+    return replace(part, form="json")
 
 
 def _rows_within(document: Any, reading: Reading) -> list | None:

@@ -86,7 +86,7 @@ def word_vectors_part(file: File, reading: Reading) -> Part:
         return batched((" ".join(_fields(line)[:-width]) for line in lines), _READ_BYTES // 16)
 
     part = Part(file.name, lambda size, start: record_chunks(records(), size, True), rows, width)
-    return replace(part, dtype=np.dtype(np.float64), id_texts=tokens, taken=_TAKEN)
+    return replace(part, dtype=np.dtype(np.float64), id_texts=tokens, taken=_TAKEN, form="glove")
 
 
 def _record(number: int, fields: list[str], width: int) -> Record:
@@ -147,4 +147,5 @@ def _binary_part(file: File, rows: int, width: int, reading: Reading) -> Part:
     def chunks(max_bytes: int, start: int) -> Iterator[Chunk]:
         return (replace(c, typed=True) for c in record_chunks(records(), max_bytes, True))
 
-    return Part(file.name, chunks, rows, width, np.dtype(np.float32), tokens, taken=_TAKEN)
+    part = Part(file.name, chunks, rows, width, np.dtype(np.float32), tokens, taken=_TAKEN)
+    return replace(part, form="word2vec")
