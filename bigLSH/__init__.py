@@ -8,13 +8,24 @@ from bigLSH.errors import Error
 
 if TYPE_CHECKING:
     from bigLSH.evaluation import evaluate
-    from bigLSH.index import Index, build, open, plan
+    from bigLSH.index import Index, build, open, plan, restore
     from bigLSH.near_filter import NearFilter
     from bigLSH.results import Result
     from bigLSH.searching.narrowing import Subset
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Index", "NearFilter", "Result", "Subset", "build", "evaluate", "open", "plan"]
+__all__ = [
+    "Error",
+    "Index",
+    "NearFilter",
+    "Result",
+    "Subset",
+    "build",
+    "evaluate",
+    "open",
+    "plan",
+    "restore",
+]
 
 # Loaded on first use, so that `biglsh --help` does not wait for NumPy and numba.
 _HOMES = {
@@ -22,6 +33,7 @@ _HOMES = {
     "build": "index",
     "open": "index",
     "plan": "index",
+    "restore": "index",
     "evaluate": "evaluation",
     "NearFilter": "near_filter",
     "Result": "results",

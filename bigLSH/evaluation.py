@@ -17,7 +17,7 @@ from bigLSH.index import Index
 from bigLSH.inputs import MAX_K, MAX_ROWS, as_queries, unpacked
 from bigLSH.metrics import METRICS
 from bigLSH.progress import Progress
-from bigLSH.sets import Points, Sets, starts_of
+from bigLSH.sets import Points, Sets
 from bigLSH.settings import Settings, factor
 
 SAMPLE, HIDDEN = 500, 30
@@ -112,7 +112,7 @@ def draw(
     reservoir = Reservoir(rng)
     for labels, points in blocks:
         if isinstance(points, list):
-            points = Sets(np.concatenate(points), starts_of([len(own) for own in points]))
+            points = Sets.of(points)
         reservoir.offer(labels, points, count)
     return reservoir.labels, reservoir.points
 

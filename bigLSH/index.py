@@ -37,8 +37,9 @@ from bigLSH.settings import Settings, factor, require_duplicates
 from bigLSH.store import columns
 from bigLSH.store.manifest import MARKER, Manifest
 from bigLSH.store.snapshot import load_latest
-from bigLSH.writing import backup, changes, estimate, updating, verify
+from bigLSH.writing import backup as backups
 from bigLSH.writing import build as building
+from bigLSH.writing import changes, estimate, updating, verify
 from bigLSH.writing.job import Job
 
 if TYPE_CHECKING:
@@ -94,6 +95,17 @@ def open(
 ) -> "Index":
     """Open an index; "r+" allows changes."""
     return Index(path, mode, **keywords)
+
+
+def restore(
+    backup: str | Path, path: str | Path, *, lock_timeout: float = options.DEFAULT_LOCK_TIMEOUT
+) -> None:
+    """Put a checked copy of `backup` in place of the index at `path`, in one commit.
+
+    Open readers follow. The index may be damaged or missing.
+    """
+    folders = options.as_path("backup", backup), options.as_path("path", path)
+    backups.restore(*folders, checks.number("lock_timeout", lock_timeout, 0, math.inf))
 
 
 class Index:
@@ -433,7 +445,7 @@ class Index:
 
     def backup(self, path: str | Path) -> None:
         """Copy one commit to a new folder, checking it on the way. Writers may go on meanwhile."""
-        backup.backup(self._reader.folder, options.as_path("path", path))
+        backups.backup(self._reader.folder, options.as_path("path", path))
 
     def close(self) -> None:
         self._open_reader = None

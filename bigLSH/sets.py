@@ -29,6 +29,11 @@ class Sets:
     values: np.ndarray
     offsets: np.ndarray  # int64, starting at 0
 
+    @classmethod
+    def of(cls, sets: Sequence[np.ndarray]) -> "Sets":
+        """From one or more."""
+        return cls(np.concatenate(sets), starts_of(list(map(len, sets))))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -38,7 +43,7 @@ class Sets:
         if offsets[-1] <= _LONG_RUN * len(starts):
             return Sets(self.values[places_of(starts, ends - starts)], offsets)
         runs = map(slice, starts.tolist(), ends.tolist())
-        return Sets(np.concatenate([self.values[run] for run in runs]), offsets)
+        return Sets.of([self.values[run] for run in runs])
 
     @property
     def nbytes(self) -> int:

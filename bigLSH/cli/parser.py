@@ -199,6 +199,12 @@ def _inspecting(commands: Any) -> None:
     parser = _command(commands, "backup", "upkeep.backup", "copy one commit, beside any writer")
     parser.add_argument("target", metavar="COPY", help="the folder to make")
 
+    summary = "put a backup in place of an index, in one commit that open readers follow"
+    parser = _command(commands, "restore", "upkeep.restore", summary, index=False)
+    parser.add_argument("backup", metavar="BACKUP", help="the backup's folder, which is only read")
+    parser.add_argument("index", metavar="INDEX", help="the index to replace")
+    declare(parser, "resources", {"lock_timeout": flags.JOB["lock_timeout"]})
+
     summary = "compile all that an index can need, and change nothing in it"
     scratch = {"scratch": Flag("DIR", "for a small index (default: the temporary folder)")}
     declare(_command(commands, "warmup", "upkeep.warmup", summary), "resources", scratch)

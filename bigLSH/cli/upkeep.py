@@ -1,4 +1,4 @@
-"""`info`, `verify`, `warmup` and `backup`."""
+"""`info`, `verify`, `warmup`, `backup` and `restore`."""
 
 from argparse import Namespace
 
@@ -27,3 +27,8 @@ def backup(args: Namespace) -> None:
     with bigLSH.open(args.index) as index:
         index.backup(args.target)
     console.say(f"copied {args.index} to {args.target}", args.quiet)
+
+
+def restore(args: Namespace) -> None:
+    bigLSH.restore(args.backup, args.index, **flags.given(args, ["lock_timeout"]))
+    console.say(f"restored {args.index} from {args.backup}", args.quiet)

@@ -88,17 +88,17 @@ def check_description(folder: Path, column: Column) -> None:
         raise disk.damaged(folder / column.name / "zarr.json", "is missing or changed")
 
 
-def copy(folder: Path, part: Part, data: np.ndarray, block: int, target: Path) -> None:
-    """Copy a part durably, checking it on the way."""
-    own, unsynced, done = target / part.name, {target / part.name}, 0
+def copy(folder: Path, part: Part, data: np.ndarray, block: int, own: Path) -> None:
+    """Copy a part durably to the path `own`, checking it on the way."""
+    unsynced, done = {own}, 0
     if not isinstance(part, Blob):
         disk.make_folder(own)
     if isinstance(part, Column):
-        copied = replace(part, rows=0, checksum=0, tail_sum=0 if block else None)
+        copied = replace(part, name=own.name, rows=0, checksum=0, tail_sum=0 if block else None)
     for count, piece in enumerate(_checked_pieces(folder, part, data), 1):
         if isinstance(part, Column):
             rows = piece.view(part.dtype).reshape(-1, *part.row_shape)
-            copied = columns.append(target, copied, rows, block, unsynced)
+            copied = columns.append(own.parent, copied, rows, block, unsynced)
         else:
             path = own / segments.DATA if isinstance(part, Segment) else own
             disk.write(path, piece.data, done)

@@ -75,12 +75,15 @@ def test_get_sets(biglsh):
     assert Path("out.csv").read_text() == 'id,point\n0,"[1, 3]"\n'
 
 
-def test_backup_and_verify(biglsh, refusal, index):
+def test_backup_verify_and_restore(biglsh, refusal, index):
     biglsh("backup", index, "copy")
     chunk = max(Path(index).glob("points-*/**/*"), key=lambda path: path.stat().st_size)
     chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
     assert "checksum" in refusal("verify", index)
     assert json.loads(biglsh("verify", "copy").out).items() >= {"intact": True, "rows": 300}.items()
+    assert "checksum" in refusal("restore", index, "copy")  # the wrong way round
+    biglsh("restore", "copy", index)
+    assert json.loads(biglsh("verify", index).out)["rows"] == 300
 
 
 def test_add_takes_the_new_ids_in_blocks(biglsh, monkeypatch):

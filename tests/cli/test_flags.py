@@ -15,7 +15,7 @@ from bigLSH.settings import Settings
 
 COMMANDS = [
     *("build", "search", "near", "within", "pairs", "dedup", "add", "upsert", "delete", "get"),
-    *("compact", "verify", "backup", "info", "eval", "demo", "calibrate", "warmup"),
+    *("compact", "verify", "backup", "restore", "info", "eval", "demo", "calibrate", "warmup"),
     *("read", "select", "update", "join", "neighbours"),
     *("filter build", "filter query", "filter info"),
 ]

@@ -16,7 +16,7 @@ from bigLSH.store import disk
 
 POINTS = np.tile(points_for("e2lsh", 900), 4)  # 256 of these fill the smallest chunk
 OPTIONS = {"radius": 0.1, "n_tables": 2, "hashes_per_table": 4, "threads": 1, "chunk_rows": 256}
-WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup"]
+WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup", "restore"]
 TO_FORMAT_1 = ["add to format 1", "upgrade by growth", "upgrade by compact"]
 WITH_FIELDS = ["update fields", "compact fields"]
 FATES = [
@@ -50,7 +50,10 @@ class Case:
             "delete": rows(9, 299),
             "compact": rows(0, 299),
             "backup": rows(0, 299),
+            "restore": rows(600, 900),
         }[name]
+        if name == "restore":
+            bigLSH.build(POINTS[600:], home / "saved", ids=names(600, 900), **OPTIONS)
 
     def new_root(self):
         return self.home / f"root-{next(self._copies)}"
@@ -69,6 +72,8 @@ class Case:
             return bigLSH.build(self.home / "points.npy", folder, **files, **OPTIONS)
         if self.name == "backup":
             return bigLSH.open(self.home / "old").backup(folder)
+        if self.name == "restore":
+            return bigLSH.restore(self.home / "saved", folder)
         index = bigLSH.open(folder, "r+", threads=1)
         return {
             "add": lambda: index.add(POINTS[300:550], names(300, 550)),
