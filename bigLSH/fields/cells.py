@@ -57,6 +57,21 @@ def arrays_of(name: str, cells: Any) -> Iterator[tuple[str, Any]]:
         yield from arrays_of(f"{name}.{key}", inner)
 
 
+def rows_that_fit(cells: Any, room: int) -> int:
+    """How many at a time may leave a dictionary, whose one long text can stand in any number."""
+    pa, array = arrow(), cells
+    while isinstance(array, pa.Array) and array.type.num_fields == 1:
+        array = array.field(0) if pa.types.is_struct(array.type) else array.flatten()
+    texts = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+    if not isinstance(array, pa.DictionaryArray) or array.type.value_type not in texts:
+        return len(cells)
+    lengths = pa.compute.binary_length(array.dictionary).take(array.indices).fill_null(0).to_numpy()
+    longest = int(lengths.max(initial=0))
+    if lengths.sum(dtype=np.int64) - longest <= room:
+        return len(cells)
+    return max(1, min(len(cells), room * len(cells) // (longest * max(len(array), len(cells)))))
+
+
 def described(unfit: Unfit, name: str, value: Any) -> Unfit:
     text = repr(value.as_py() if hasattr(value, "as_py") else value)
     text = text if len(text) <= 40 else f"{text[:37]}..."

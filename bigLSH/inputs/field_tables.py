@@ -8,7 +8,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow
-from bigLSH.fields.cells import arrays_of
+from bigLSH.fields.cells import arrays_of, rows_that_fit
 from bigLSH.fields.types import Unfit
 from bigLSH.inputs.blocks import Block
 
@@ -24,6 +24,9 @@ def tables_of(
     start, step = 0, _FIRST_ROWS if cells else rows
     while start < rows:
         stop, arrays = min(rows, start + step), {}
+        for own in cells.values():
+            if isinstance(own, arrow().Array):
+                stop = start + rows_that_fit(own[start:stop], max_bytes // 2)
         for column, own in cells.items():
             try:
                 piece = own.iloc[start:stop] if hasattr(own, "iloc") else own[start:stop]

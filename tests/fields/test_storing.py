@@ -331,6 +331,24 @@ def test_long_texts_after_short_ones_are_read_a_few_at_a_time():
     assert max(held) < 8e6  # of 20 MB
 
 
+@pytest.mark.parametrize("kind", ["strings", "lists", "categories", "apart"])
+def test_a_few_long_texts_in_many_rows_are_read_a_few_at_a_time(kind):
+    """Parquet stores each once, in a dictionary: 100 MB in 0.2."""
+    places = np.r_[np.zeros(300, int), 1 + np.arange(1000) % 2]
+    texts = pa.DictionaryArray.from_arrays(places, ["short", "x" * 100_000, "y" * 100_000])
+    column = pa.ListArray.from_arrays(np.arange(1301), texts) if kind == "lists" else texts
+    table = pa.table({"vector": list(vectors(1300)), "text": column})
+    pa.parquet.write_table(table, "a.parquet", store_schema=False)
+    pa.parquet.write_table(table.select(["text"]), "b.parquet", store_schema=False)
+    given = table if kind == "categories" else "a.parquet"
+    source = open_source(given, Reading(), fields="b.parquet" if kind == "apart" else "text")
+    before, held, lengths = pa.total_allocated_bytes(), [], []
+    for block in source.blocks(1 << 20):
+        held.append(pa.total_allocated_bytes() - before)
+        lengths += [len("".join(cell)) for cell in block.fields["text"].to_pylist()[::10][:1]]
+    assert max(held) < 16e6 and set(lengths) == {5, 100_000} and source.consumed == 1300
+
+
 def test_reading_rows_checks_only_their_own_blocks():
     count = 20_000
     texts = {"text": [f"{row:0200}" for row in range(count)]}

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from bigLSH.fields.cells import rows_that_fit
 from bigLSH.inputs.columns import ID_LIKE, Column
 from bigLSH.inputs.failures import explained, require
 from bigLSH.inputs.files import File
@@ -28,43 +29,64 @@ _PYTHON_BYTES = 8  # for each byte of Arrow's
 
 
 def parquet_part(file: File, reading: Reading) -> Part:
-    parquet = require("pyarrow.parquet", "arrow", file.name)
-
-    @contextmanager
-    def opened(buffer: int) -> Iterator[Any]:
-        # With a buffer and no prefetch, a row group is read page by page instead of whole.
-        options = {"buffer_size": buffer, "pre_buffer": False, "page_checksum_verification": True}
-        with file.open() as stream, parquet.ParquetFile(file.local or stream, **options) as table:
-            yield table
-
     def batches(names: list[str], step: int, start: int) -> Iterator[tuple[int, Any]]:
         most = 1 << 20 if file.local or step == _SAMPLE_ROWS else 4 << 20  # a request is slow
-        with opened(max(1 << 14, min(most, _READ_BUFFERS // max(1, len(names))))) as table:
-            yield from parquet_batches(table, names, step, start)
+        buffer = max(1 << 14, min(most, _READ_BUFFERS // max(1, len(names))))
+        return parquet_batches(file, buffer, names, step, start)
 
-    with opened(0) as table:
+    with opened_parquet(file) as table:
         schema, rows = table.schema_arrow, table.metadata.num_rows
     return _part(file.name, schema, rows, batches, reading)
 
 
+@contextmanager
+def opened_parquet(file: File, **options: Any) -> Iterator[Any]:
+    parquet = require("pyarrow.parquet", "arrow", file.name)
+    # With a buffer and no prefetch, a row group is read page by page instead of whole.
+    options |= {"pre_buffer": False, "page_checksum_verification": True}
+    with file.open() as stream, parquet.ParquetFile(file.local or stream, **options) as table:
+        yield table
+
+
 def parquet_batches(
-    table: Any, names: list[str], step: int, start: int
+    file: File, buffer: int, names: list[str], step: int, start: int
 ) -> Iterator[tuple[int, Any]]:
-    """Of a ParquetFile. They are shorter where texts are long, as the first may not be."""
+    """They are shorter where texts are long, as the first may not be."""
     prefixes, first = tuple(f"{name}." for name in names), 0
-    texts = [
-        place
-        for place, leaf in enumerate(table.schema)
-        if leaf.physical_type == "BYTE_ARRAY" and f"{leaf.path}.".startswith(prefixes)
-    ]
-    for number in range(table.num_row_groups):
-        rows = (group := table.metadata.row_group(number)).num_rows
-        if rows and first + rows > start:
-            size = sum(group.column(place).total_uncompressed_size for place in texts)
-            most = min(step, max(1, _DECODED_BYTES * rows // max(1, size)))
-            read = table.iter_batches(most, [number], names, use_threads=False)
-            yield from _numbered(read, first)
-        first += rows
+    with ExitStack() as stack:
+        table = stack.enter_context(opened_parquet(file, buffer_size=buffer))
+        texts = {
+            place: leaf.path
+            for place, leaf in enumerate(table.schema)
+            if leaf.physical_type == "BYTE_ARRAY" and f"{leaf.path}.".startswith(prefixes)
+        }
+        if texts:
+            as_coded = {"metadata": table.metadata, "read_dictionary": list(texts)}
+            coded = stack.enter_context(opened_parquet(file, buffer_size=buffer, **as_coded))
+        for number in range(table.num_row_groups):
+            rows = (group := table.metadata.row_group(number)).num_rows
+            if rows and first + rows > start:
+                size = sum(group.column(place).total_uncompressed_size for place in texts)
+                most = min(step, max(1, _DECODED_BYTES * rows // max(1, size)))
+                for place, path in texts.items():
+                    if most > _SAMPLE_ROWS and group.column(place).has_dictionary_page:
+                        most = _rows_for_dictionary(coded, number, path, most)
+                read = table.iter_batches(most, [number], names, use_threads=False)
+                yield from _numbered(read, first)
+            first += rows
+
+
+def _rows_for_dictionary(coded: Any, group: int, path: str, step: int) -> int:
+    """The stored size counts a text of the dictionary once, however many rows have it."""
+    fitting, least = step, None
+    for batch in coded.iter_batches(step, [group], [path], use_threads=False):
+        if (fit := rows_that_fit(batch[0], 2 * _DECODED_BYTES)) < len(batch):
+            fitting = min(fitting, fit)
+        held = batch.get_total_buffer_size()
+        # Past a full dictionary, texts are stored plainly, and this reader would keep them all.
+        if held > (least := least or held) + _DECODED_BYTES:
+            break
+    return fitting
 
 
 def ipc_part(file: File, reading: Reading) -> Part:

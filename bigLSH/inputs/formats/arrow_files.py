@@ -9,21 +9,20 @@ import numpy as np
 
 from bigLSH.extras import arrow, require
 from bigLSH.inputs.files import File
-from bigLSH.inputs.formats.arrow import parquet_batches, range_index
+from bigLSH.inputs.formats.arrow import opened_parquet, parquet_batches, range_index
 
 _MOST_ROWS, _BATCH_BYTES = 4096, 1 << 20
 
 
 @contextmanager
 def _opened(file: File, form: str) -> Iterator[Any]:
+    if form == "parquet":
+        with opened_parquet(file) as table:
+            yield table
+        return
     pa = arrow()
-    with pa.memory_map(file.local) if file.local and form == "arrow" else file.open() as stream:
-        if form == "parquet":
-            options = {"pre_buffer": False, "page_checksum_verification": True}
-            parquet = require("pyarrow.parquet", "fields", file.name)
-            yield parquet.ParquetFile(stream, buffer_size=1 << 16, **options)
-        else:
-            yield (pa.ipc.open_file if _has_footer(file) else pa.ipc.open_stream)(stream)
+    with pa.memory_map(file.local) if file.local else file.open() as stream:
+        yield (pa.ipc.open_file if _has_footer(file) else pa.ipc.open_stream)(stream)
 
 
 def _has_footer(file: File) -> bool:
@@ -41,7 +40,9 @@ def all_batches(file: File, form: str) -> Iterator[Any]:
             groups = map(table.metadata.row_group, range(table.num_row_groups))
             widest = max((own.total_byte_size // max(1, own.num_rows) for own in groups), default=0)
             step = min(_MOST_ROWS, _BATCH_BYTES // max(1, widest, 8 * len(table.schema)))
-            for _, batch in parquet_batches(table, table.schema_arrow.names, max(1, step), 0):
+            for _, batch in parquet_batches(
+                file, 1 << 16, table.schema_arrow.names, max(1, step), 0
+            ):
                 yield batch
             return
         if _has_footer(file):
