@@ -8,7 +8,9 @@ FETCHED_OVER_SCANNED = 1.5
 SCATTERED_OVER_SCANNED = 3.0  # for the rows that pass a filter
 REFUSED_POSTING = 12.0  # beyond its code: far more rows pass the codes when most are then refused
 FILTERED_ROWS = 1200.0  # times sqrt(k / the share that passes): fewer rows are scanned at once
-SCAN_SETUP = 30_000.0
+SCAN_SETUP, SIEVE_SETUP, SIEVE_SETUP_VALUE = 30_000.0, 200_000.0, 700.0
+# A sieve recodes a row once, and then tests it against each query.
+RECODED_ROW, RECODED_OVER_SCANNED, SIFTED_OVER_SCANNED = 15.0, 3.0, 0.08
 ANOTHER_THREAD = 1e6  # the least work that pays for one
 LONGEST_CALL = 3e8  # that a kernel should hold up an interrupt
 
@@ -26,6 +28,11 @@ ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
 
 def scanned_row(metric: str, values: float) -> float:
     return SCANNED_ROW + values * VALUE[metric]
+
+
+def sifted_row(metric: str, values: float, queries: int) -> float:
+    scanned = scanned_row(metric, values)
+    return RECODED_ROW + scanned * (RECODED_OVER_SCANNED + queries * SIFTED_OVER_SCANNED)
 
 
 def fetched_row(scanned: float) -> float:

@@ -1,16 +1,16 @@
 """The distances that an index can use. Each knows its kernel, and its map into hashed space."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bigLSH.kernels import distances, spaces
+from bigLSH.kernels import distances, sieves, spaces
 from bigLSH.kernels.inner_product import FAR, InnerProductSpace
 from bigLSH.kernels.linear import padded
 from bigLSH.kernels.rows import as_rows
-from bigLSH.sets import Points
+from bigLSH.sets import Points, Sets
 
 Arrays = dict[str, np.ndarray]
 _SAMPLE_VALUES = 1 << 19
@@ -26,6 +26,7 @@ class Metric:
     least: ClassVar[float] = 0.0  # of all distances
     power: ClassVar[int] = 2  # of the norm that measures hashed space
     on_sphere: ClassVar[bool] = False  # whether normalised points have length 1
+    placing: ClassVar[type[sieves.Placing]] = sieves.Products
 
     def distance(self, dim: int | None) -> distances.Distance:
         return self.kernel(dim or 0, self.least)
@@ -64,6 +65,14 @@ class Metric:
         """With scratch for one thread. No row, once placed, is further than `longest` from 0."""
         return spaces.Space(arrays["mean"], arrays["scale"][0], self.power)
 
+    def sieve(self, sample: Any, queries: int) -> sieves.Sieve:
+        """For a scan by so many queries. `sample` has a few rows; of sets, it has the queries."""
+        arrays = Metric.fit_space(self, sample)
+        space = spaces.Sphere if self.on_sphere else spaces.Space
+        # Gaps that underflow in an exact distance must be too small to count here too.
+        scale = min(arrays["scale"][0], 1e100)
+        return self.placing.in_space(space(arrays["mean"], scale, self.power), queries)
+
     def spreads(
         self, usual: np.ndarray, radii: np.ndarray, tried: np.ndarray, longest: float, dim: int
     ) -> np.ndarray:
@@ -100,6 +109,7 @@ class Cosine(Metric):
 
 class Dot(Metric):
     name, kernel, families, least = "dot", distances.Dot, ("learned",), -math.inf
+    placing = sieves.InnerProducts
 
     def fit_space(self, points: Points) -> Arrays:
         """Queries may be long where rows hardly vary, which adds only noise to their estimates.
@@ -147,14 +157,21 @@ class Dot(Metric):
 
 class Manhattan(Metric):
     name, kernel, families, power = "manhattan", distances.Manhattan, ("cauchy",), 1
+    placing = sieves.Gaps
 
 
 class Hamming(Metric):
     name, kind, kernel, families = "hamming", "bits", distances.Hamming, ("bitsampling",)
 
+    def sieve(self, sample: np.ndarray, queries: int) -> sieves.Sieve:
+        return sieves.Bits.with_room(queries, -(-sample.shape[1] // 4))
+
 
 class Jaccard(Metric):
     name, kind, kernel, families = "jaccard", "sets", distances.Jaccard, ("minhash",)
+
+    def sieve(self, sample: Sets, queries: int) -> sieves.Sieve:
+        return sieves.Overlaps.of_sets(sample.values, np.diff(sample.offsets))
 
 
 METRICS: dict[str, Metric] = {

@@ -24,7 +24,7 @@ from bigLSH.settings import Settings
 from bigLSH.store import disk
 
 _DIM, _MEMBERS = 128, 8  # wide enough to be reduced
-_LEAST_ROWS, _BATCH = 300, 20
+_LEAST_ROWS, _BATCH = 700, 20
 
 
 def touch(view: View) -> None:
@@ -82,6 +82,7 @@ def _read(index: Any, queries: Any) -> None:
         index.within(queries, r, **terms)
         index.near(queries, r, **terms)
     list(index.pairs(r))
+    list(index.neighbours(1, recall=1, threads=1))  # a batch that is large enough for a sieve
     index.get([0])
     index.verify()
 

@@ -48,6 +48,7 @@ def read(index, queries):
         for terms in ({}, {"guarantee": True}, {"recall": 1}, {"recall": 0.999}, *filters):
             index.search(q, **terms), index.within(q, r, **terms), index.near(q, r, **terms)
     list(index.pairs(r)), list(index.pairs(r, guarantee=True))
+    list(index.neighbours(3)), list(index.neighbours(3, recall=1)), list(index.join(queries, r))
     if r > 0:
         list(index.groups(r))
     index.get(ids), index.info(), index.verify()

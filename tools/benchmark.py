@@ -67,7 +67,7 @@ SHARED = ("queries", "work", "json")
 PEERS: dict[str, dict[str, Any]] = {
     name: {} for name in ("peers", "threads", "diskann-python", "skip-hnsw")
 }
-WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard")  # these try several
+WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard", "scan")
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
@@ -130,6 +130,10 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "queries": {"default": 500},
             "family": {},
         },
+    ),
+    "scan": (
+        "the exact scan of a batch against NumPy's product, FAISS or SciPy",
+        {"metric": {"choices": (*VECTOR_METRICS, "hamming", "jaccard")}},
     ),
     "join": (
         "all pairs within a radius, against datasketch, rensa or FAISS",

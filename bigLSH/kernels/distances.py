@@ -5,15 +5,22 @@ import math
 import numpy as np
 
 from bigLSH.kernels.rows import Rows
-from bigLSH.kernels.simd import wide
-from bigLSH.kernels.simd.compiler import kernel, step
+from bigLSH.kernels.simd import skipping, wide
+from bigLSH.kernels.simd.compiler import inline, kernel, step
 from bigLSH.kernels.simd.lanes import LANES, equal_pairs, multiply_add, splat_wide, total
-from bigLSH.kernels.simd.machine import load8, load64, pointer, popcount
+from bigLSH.kernels.simd.machine import address_of, load8, load64, pointer, popcount
 from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.simd.wide import FLOAT64, load_wide
+from bigLSH.kernels.spaces import wide_dot
 
 _NEARLY_PARALLEL = 1e-5  # below this, rounding leaves 1 - cos fewer than ten digits
 _PARALLEL = 1e-29  # what rounding can leave between a row and a multiple of it
+_REORDERED = 1e-9  # more than the order of a sum can change it by
+
+
+@inline
+def _layout(points: Rows, dim: int, rows: np.ndarray) -> tuple[int, int, int, int, int, int]:
+    return points.kind, address_of(points.data), points.stride, dim, address_of(rows), len(rows)
 
 
 class Distance(Struct):
@@ -24,6 +31,10 @@ class Distance(Struct):
         """Both are addresses of packed bits, of sorted sets, or of float64 and of a `kind`."""
         raise NotImplementedError
 
+    def far_rows(self, query: int, points: Rows, rows: np.ndarray, bound: float) -> int:
+        """How many of the first `rows` a quick look shows to be beyond the bound."""
+        return 0
+
     def of_row(self, queries: Rows, query: int, points: Rows, row: int) -> float:
         address, length = queries.address(query), queries.length(query)
         return self.between(address, length, points.kind, points.address(row), points.length(row))
@@ -33,10 +44,18 @@ class Euclidean(Distance):
     def between(self, query: int, query_bytes: int, kind: int, row: int, row_bytes: int) -> float:
         return math.sqrt(wide.squared_gaps(kind, row, query, self.dim)[0])
 
+    def far_rows(self, query: int, points: Rows, rows: np.ndarray, bound: float) -> int:
+        terms = query, bound * bound, 1 + _REORDERED
+        return skipping.past_squared_gaps(*_layout(points, self.dim, rows) + terms)
+
 
 class Manhattan(Distance):
     def between(self, query: int, query_bytes: int, kind: int, row: int, row_bytes: int) -> float:
         return wide.absolute_gaps(kind, row, query, self.dim)[0]
+
+    def far_rows(self, query: int, points: Rows, rows: np.ndarray, bound: float) -> int:
+        terms = query, bound, 1 + _REORDERED
+        return skipping.past_absolute_gaps(*_layout(points, self.dim, rows) + terms)
 
 
 class Dot(Distance):
@@ -70,6 +89,13 @@ class Cosine(Distance):
         distance = _squared_gap(query, row_norm / query_norm, kind, row, self.dim)
         distance /= 2 * row_norm * row_norm
         return 0.0 if distance < _PARALLEL else distance
+
+    def far_rows(self, query: int, points: Rows, rows: np.ndarray, bound: float) -> int:
+        squares, cos = wide_dot(FLOAT64, query, FLOAT64, query, self.dim), 1 - bound - _REORDERED
+        if squares < 1e-200:  # its products could underflow
+            return 0
+        terms = query, cos * abs(cos), 1 / math.sqrt(squares)
+        return skipping.past_angles(*_layout(points, self.dim, rows) + terms)
 
 
 class Hamming(Distance):

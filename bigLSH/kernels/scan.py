@@ -1,25 +1,60 @@
-"""The exact scan."""
+"""The exact scan: a query at a time, or a batch through a sieve."""
 
 import numpy as np
 
 from bigLSH.kernels.ranking import Hits, Ranker
+from bigLSH.kernels.sieves import Sieve
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.machine import prefetch
+from bigLSH.kernels.simd.machine import prefetch, trailing_zeros
+from bigLSH.kernels.simd.strips import STRIP_QUERIES, STRIP_ROWS
 
-TILE_ROWS = 1024
-_TILE_BYTES = 32 << 10  # a tile stays in the first cache while every query passes over it
+_DAMAGED = -1
 
 
 @step
-def _next_within(ranker: Ranker, query: int, spans: np.ndarray, first: int) -> tuple[int, float]:
+def _fill_tile(ranker: Ranker, start: int, stop: int, tile: np.ndarray) -> tuple[int, int]:
+    """Take unmasked rows, and check them. Return the place after the last, and their number."""
+    points, selection, count = ranker.points, ranker.request.selection, 0
+    if not (selection.only_listed or len(selection.masked.bits)):
+        count = min(stop - start, len(tile))
+        for i in range(count):
+            tile[i] = start + i
+        start += count
+    while start < stop and count < len(tile):
+        row = tile[count] = selection.listed[start] if selection.only_listed else start
+        count, start = count + (not selection.masked.has(row)), start + 1
+    if count == 0:
+        return start, 0
+    if selection.only_listed:
+        points.read_ahead(tile[:count], 1)
+    # Checking a few masked rows too is cheaper than checking the others one by one.
+    if tile[count - 1] - tile[0] < (count if selection.only_listed else 2 * count):
+        return start, count if points.are_intact(tile[0], tile[count - 1] + 1) else _DAMAGED
+    for i in range(count):
+        for at in range(0, points.length(tile[i]), 64):
+            prefetch(points.address(tile[i]) + at)
+    for i in range(count):
+        if not points.are_intact(tile[i], tile[i] + 1):
+            return start, _DAMAGED
+    return start, count
+
+
+@step
+def _next_within(ranker: Ranker, query: int, rows: np.ndarray, place: int) -> tuple[int, float]:
     """A loop with no store in it, so that all that it needs stays in registers."""
-    metric, kind, bound = ranker.metric, ranker.points.kind, ranker.bound(query)
+    metric, points, bound = ranker.metric, ranker.points, ranker.bound(query)
     address, length = ranker.queries.address(query), ranker.queries.length(query)
-    for place in range(first, len(spans)):
-        distance = metric.between(address, length, kind, spans[place, 0], spans[place, 1])
+    while True:
+        place += metric.far_rows(address, points, rows[place:], bound)
+        if place >= len(rows):
+            return place, bound
+        row = rows[place]
+        distance = metric.between(
+            address, length, points.kind, points.address(row), points.length(row)
+        )
         if distance <= bound:
             return place, distance
-    return len(spans), bound
+        place += 1
 
 
 @kernel
@@ -32,45 +67,77 @@ def scan(
     start: int,
     stop: int,
     tile: np.ndarray,
-    spans: np.ndarray,
 ) -> bool:
     """Offer rows [start, stop) to the chosen queries: places in the list, if only those count.
 
-    `tile` and `spans` are scratch, for rows and for their addresses and lengths.
     An empty range sorts the hits instead. Return whether the rows were intact.
     """
     ranker.bind(data, offsets, hits)
-    points, selection = ranker.points, ranker.request.selection
+    selection = ranker.request.selection
     for i in range(len(chosen) if start == stop else 0):
         ranker.sort(chosen[i])
     while start < stop:
-        count = size = 0
-        while start < stop and count < len(tile) and size < _TILE_BYTES:
-            tile[count] = selection.listed[start] if selection.only_listed else start
-            if not selection.masked.has(tile[count]):
-                size += points.length(tile[count])
-                count += 1
-            start += 1
-        if count == 0:
-            continue
-        if selection.only_listed:
-            points.read_ahead(tile[:count], 1)
-        run = count if tile[count - 1] - tile[0] < count else 1
-        for i in range(count if run == 1 else 0):
-            for at in range(0, points.length(tile[i]), 64):
-                prefetch(points.address(tile[i]) + at)
-        for i in range(0, count, run):
-            if not points.are_intact(tile[i], tile[i] + run):
-                return False
-        for i in range(count):
-            spans[i, 0], spans[i, 1] = points.address(tile[i]), points.length(tile[i])
-        for query in chosen:
+        start, count = _fill_tile(ranker, start, stop, tile)
+        if count == _DAMAGED:
+            return False
+        for i in range(len(chosen) if count else 0):
+            query = chosen[i]
             if len(selection.first_rows) and tile[count - 1] < selection.first_rows[query]:
                 continue
-            place, distance = _next_within(ranker, query, spans[:count], 0)
+            place, distance = _next_within(ranker, query, tile[:count], 0)
             while place < count:
                 if selection.admits(query, tile[place]):
                     ranker.offer(query, tile[place], distance)
-                place, distance = _next_within(ranker, query, spans[:count], place + 1)
+                place, distance = _next_within(ranker, query, tile[:count], place + 1)
             ranker.stats[query].fetched += count
+    return True
+
+
+@step
+def _measure(ranker: Ranker, sieve: Sieve, chosen: np.ndarray, slot: int, rows: np.ndarray) -> None:
+    """The pairs of a strip that passed."""
+    for i in range(min(STRIP_QUERIES, len(chosen) - slot)):
+        query, mask = chosen[slot + i], sieve.masks[i]
+        while mask and trailing_zeros(mask) < len(rows):
+            row, mask = rows[trailing_zeros(mask)], mask & mask - 1
+            distance = ranker.metric.of_row(ranker.queries, query, ranker.points, row)
+            if distance <= ranker.bound(query) and ranker.request.selection.admits(query, row):
+                ranker.offer(query, row, distance)
+                sieve.aim(slot + i, ranker.bound(query))
+
+
+@kernel
+def sift(
+    ranker: Ranker,
+    data: np.ndarray,
+    offsets: np.ndarray,
+    hits: Hits,
+    chosen: np.ndarray,
+    start: int,
+    stop: int,
+    tile: np.ndarray,
+    sieve: Sieve,
+) -> bool:
+    """As `scan`, with a sieve that serves these queries alone, and a tile that fits its panels."""
+    ranker.bind(data, offsets, hits)
+    for i in range(len(chosen) if start == stop else 0):
+        ranker.sort(chosen[i])
+    for slot in range(0 if sieve.has_queries else len(chosen)):
+        sieve.take_query(slot, ranker.queries, chosen[slot])
+        sieve.aim(slot, ranker.bound(chosen[slot]))
+    sieve.has_queries, first_rows = True, ranker.request.selection.first_rows
+    while start < stop:
+        start, count = _fill_tile(ranker, start, stop, tile)
+        if count == _DAMAGED:
+            return False
+        sieve.take_rows(ranker.points, tile[:count])
+        for slot in range(0, len(chosen) if count else 0, STRIP_QUERIES):
+            is_wanted = False
+            for i in range(slot, min(slot + STRIP_QUERIES, len(chosen))):
+                if not (len(first_rows) and tile[count - 1] < first_rows[chosen[i]]):
+                    is_wanted = True
+                    ranker.stats[chosen[i]].fetched += count
+            for first in range(0, count if is_wanted else 0, STRIP_ROWS):
+                if sieve.passing(slot, first):
+                    _measure(ranker, sieve, chosen, slot, tile[first:count])
     return True

@@ -14,10 +14,11 @@ from bigLSH.kernels.distances import Euclidean
 from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NEAREST, NO_ROWS, Request, Selection
 from bigLSH.kernels.rows import as_buffers, as_rows
-from bigLSH.kernels.scan import TILE_ROWS, scan
+from bigLSH.kernels.scan import scan, sift
+from bigLSH.metrics import METRICS
 
 
-def scanned(points, queries, allowed, wanted, limit, slots):
+def scanned(points, queries, allowed, wanted, limit, slots, sieved):
     count, chosen = len(queries), np.arange(len(queries))
     stats, starts = np.zeros(count, STATS), np.arange(count + 1) * slots
     hits = Hits(np.full(count * slots, -1), np.zeros(count * slots), starts, stats)
@@ -26,24 +27,29 @@ def scanned(points, queries, allowed, wanted, limit, slots):
         Euclidean(points.shape[1]), as_rows(points), as_rows(queries[:0]), request, *hits
     )
     rows = len(allowed.listed) if allowed.only_listed else len(points)
-    tile = np.empty(TILE_ROWS, np.int64), np.empty((TILE_ROWS, 2), np.int64)
+    kernel, tile = scan, (np.empty(200, np.int64),)
+    if sieved:
+        kernel, tile = sift, (*tile, METRICS["euclidean"].sieve(points[:5], count))
     for start, stop in pairwise([*sorted({0, rows // 3, rows}), rows]):  # the empty range sorts
-        assert scan(ranker, *as_buffers(queries), hits, chosen, start, stop, *tile)
+        assert kernel(ranker, *as_buffers(queries), hits, chosen, start, stop, *tile)
     return hits
 
 
+@pytest.mark.parametrize("sieved", [False, True])
 @pytest.mark.parametrize("wanted", [NEAREST, ALL])
 @quick
 @given(generators, st.integers(1, 4000), st.integers(1, 300), st.booleans(), st.booleans())
-def test_a_scan_is_a_stable_sort_of_the_rows_allowed(wanted, rng, rows, slots, only, staggered):
+def test_a_scan_is_a_stable_sort_of_the_rows_allowed(
+    wanted, sieved, rng, rows, slots, only, staggered
+):
     points = rng.integers(0, 9, (rows, 3)).astype(np.float32)  # many ties
-    queries = rng.integers(0, 9, (4, 3)).astype(np.float64)
+    queries = rng.integers(0, 9, (6, 3)).astype(np.float64)
     dead = rng.random(rng.integers(rows + 1)) < 0.3
     listed = np.flatnonzero(rng.random(rows) < 0.4)
     first_rows = rng.integers(rows, size=len(queries)) if staggered else NO_ROWS
     allowed = Selection(RowBitmap(np.packbits(dead, bitorder="little")), listed, only, first_rows)
     limit = 3.0 if wanted == ALL else np.inf
-    hits = scanned(points, queries, allowed, wanted, limit, slots)
+    hits = scanned(points, queries, allowed, wanted, limit, slots, sieved)
     for query, distances in enumerate(cdist(queries, points)):
         admitted = (np.isin(np.arange(rows), listed) == only) & (distances <= limit)
         admitted[: len(dead)] &= ~dead

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import bigLSH
+from bigLSH import costs
+from bigLSH.kernels import scan
 
 METRICS = ["euclidean", "cosine", "dot", "manhattan", "hamming", "jaccard"]
 
@@ -63,6 +65,33 @@ def test_the_recall_holds_and_distances_are_true(tmp_path, metric, guarantee):
     np.testing.assert_allclose(distances, true[a, b], 1e-9)
     assert distances.max() <= r
     assert len(a) == len(set(zip(a, b, strict=True))) >= 0.89 * (true <= r).sum()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_sifted_scan_answers_as_single_queries_do(tmp_path, monkeypatch, metric):
+    points, queries = (given_as(metric, made(metric, rows, rows)) for rows in (1000, 50))
+    bigLSH.build(points, tmp_path, metric=metric)
+    (index := bigLSH.open(tmp_path, "r+")).delete(np.arange(0, 1000, 9))
+    sifts, sift = [], scan.sift
+    monkeypatch.setattr(scan, "sift", lambda *arguments: sifts.append(1) or sift(*arguments))
+    for name in ("SIEVE_SETUP", "SIEVE_SETUP_VALUE"):
+        monkeypatch.setattr(costs, name, 0)
+    r = np.median(index.search(queries[0], 20).distances)
+    for terms in ({}, {"only": np.arange(1, 1000, 3)}, {"exclude": np.arange(500), "threads": 2}):
+        alone = [
+            (index.search(q, 7, recall=1, **terms), index.within(q, r, recall=1, **terms))
+            for q in queries
+        ]
+        assert not sifts
+        nearest, near = (
+            index.search(queries, 7, recall=1, **terms),
+            index.within(queries, r, recall=1, **terms),
+        )
+        assert sifts
+        sifts.clear()
+        assert nearest.ids.tolist() == [own.ids.tolist() for own, _ in alone]
+        assert nearest.distances.tolist() == [own.distances.tolist() for own, _ in alone]
+        assert [own.ids.tolist() for own in near] == [own.ids.tolist() for _, own in alone]
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)

@@ -43,7 +43,7 @@ def pick(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(places))(list(places)))
 
 
-def _add_neighbours(builder: Any, left: Any, right: Any, wider: Any) -> Any:
+def add_neighbours(builder: Any, left: Any, right: Any, wider: Any) -> Any:
     """Lane i is the sum of the products 2i and 2i + 1. Bytes on the left are unsigned."""
     count, of_bytes = left.type.count, wider is _PAIRS
     if has_feature("avx512bw"):
@@ -68,8 +68,8 @@ def _summed(builder: Any, terms: list[tuple[Any, Any]]) -> Any:
     pairs = _PAIRS(None)
     for operands in terms:
         codes, query = (builder.bitcast(operand, LINE) for operand in operands)
-        pairs = builder.add(pairs, _add_neighbours(builder, codes, query, _PAIRS))
-    return _add_neighbours(builder, pairs, _PAIRS([1] * 32), WORDS)
+        pairs = builder.add(pairs, add_neighbours(builder, codes, query, _PAIRS))
+    return add_neighbours(builder, pairs, _PAIRS([1] * 32), WORDS)
 
 
 def vnni(builder: Any, sums: Any, codes: Any, query: Any) -> Any:

@@ -47,7 +47,7 @@ def repeat(builder: Any, value: Any, count: int = LANES) -> Any:
 
 
 def fold(builder: Any, value: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
-    for half in (8, 4, 2, 1):
+    while (half := value.type.count // 2) > 0:
         places = (ir.VectorType(I32, half)(list(range(i, i + half))) for i in (0, half))
         value = combine(builder, *(builder.shuffle_vector(value, value, own) for own in places))
     return builder.extract_element(value, I32(0))
@@ -68,8 +68,9 @@ def operation(signature: Any, emit: Callable[..., Any]) -> Any:
 
 
 def on_lanes(builder: Any, name: str, *values: Any) -> Any:
-    bits = 32 if values[0].type == FLOATS else 64
-    return call(builder, f"llvm.{name}.v{LANES}f{bits}", values[0].type, *values)
+    vector = values[0].type
+    bits = 32 if vector == FLOATS else 64
+    return call(builder, f"llvm.{name}.v{vector.count}f{bits}", vector, *values)
 
 
 def _nibbles(builder: Any, address: Any, shift: Any) -> Any:

@@ -11,9 +11,7 @@ from numba.extending import intrinsic
 from bigLSH.kernels.simd.compiler import has_feature
 from bigLSH.kernels.simd.lanes import (
     DOUBLES,
-    FLOATS,
     LANES,
-    WORDS,
     fold,
     load_vector,
     on_lanes,
@@ -26,41 +24,49 @@ FLOAT32, FLOAT64, _FLOAT16, _INT8, UINT8 = range(5)
 KINDS = {np.dtype(name): kind for kind, name in enumerate(["f4", "f8", "f2", "i1", "u1"])}
 
 
-def _from_half(builder: Any, halves: Any) -> Any:
+def _like(values: Any, element: Any) -> Any:
+    return ir.VectorType(element, values.type.count)
+
+
+def _from_half(builder: Any, halves: Any, doubles: Any) -> Any:
     """By arithmetic where the CPU has no instruction for it."""
+    floats, count = _like(halves, ir.FloatType()), halves.type.count
     if has_feature("f16c") or has_feature("neon"):
-        floats = builder.bitcast(halves, ir.VectorType(ir.HalfType(), LANES))
-        return builder.fpext(builder.fpext(floats, FLOATS), DOUBLES)
-    words = builder.zext(halves, WORDS)
-    magnitude = builder.shl(builder.and_(words, repeat(builder, I32(0x7FFF))), WORDS([13] * LANES))
-    sign = builder.shl(builder.and_(words, repeat(builder, I32(0x8000))), WORDS([16] * LANES))
-    small = builder.bitcast(builder.or_(magnitude, sign), FLOATS)
-    return builder.fpext(builder.fmul(small, FLOATS([2.0**112] * LANES)), DOUBLES)
+        narrow = builder.bitcast(halves, _like(halves, ir.HalfType()))
+        return builder.fpext(builder.fpext(narrow, floats), doubles)
+    words = builder.zext(halves, ints := _like(halves, I32))
+    magnitude = builder.shl(builder.and_(words, ints([0x7FFF] * count)), ints([13] * count))
+    sign = builder.shl(builder.and_(words, ints([0x8000] * count)), ints([16] * count))
+    small = builder.bitcast(builder.or_(magnitude, sign), floats)
+    return builder.fpext(builder.fmul(small, floats([2.0**112] * count)), doubles)
 
 
-_WIDENERS = {
-    FLOAT32: ("f32", ir.FloatType(), lambda builder, values: builder.fpext(values, DOUBLES)),
-    FLOAT64: ("f64", ir.DoubleType(), lambda builder, values: values),
+_WIDENERS: dict[int, tuple[str, Any, Callable[[Any, Any, Any], Any]]] = {
+    FLOAT32: ("f32", ir.FloatType(), ir.IRBuilder.fpext),
+    FLOAT64: ("f64", ir.DoubleType(), lambda builder, values, doubles: values),
     _FLOAT16: ("i16", ir.IntType(16), _from_half),
-    _INT8: ("i8", I8, lambda builder, values: builder.sitofp(values, DOUBLES)),
-    UINT8: ("i8", I8, lambda builder, values: builder.uitofp(values, DOUBLES)),
+    _INT8: ("i8", I8, ir.IRBuilder.sitofp),
+    UINT8: ("i8", I8, ir.IRBuilder.uitofp),
 }
 
 
-def _load(builder: Any, kind: int, address: Any, first: Any, count: Any = None) -> Any:
+def load_as_wide(
+    builder: Any, kind: int, address: Any, first: Any, count: Any = None, lanes: int = LANES
+) -> Any:
     """With a `count`, nothing past it is read, and zeros stand for that."""
     name, element, widen = _WIDENERS[kind]
-    vector = ir.VectorType(element, LANES)
+    vector, doubles = (ir.VectorType(own, lanes) for own in (element, ir.DoubleType()))
     at = builder.add(address, builder.mul(first, I64(int(name[1:]) // 8)))
     if count is None:
-        return widen(builder, load_vector(builder, at, vector))
-    left = repeat(builder, builder.trunc(builder.sub(count, first), I32))
-    wanted = builder.icmp_signed("<", WORDS(list(range(LANES))), left)
-    place, masked = builder.inttoptr(at, vector.as_pointer()), f"llvm.masked.load.v{LANES}{name}.p0"
-    return widen(builder, call(builder, masked, vector, place, I32(1), wanted, vector(None)))
+        return widen(builder, load_vector(builder, at, vector), doubles)
+    left = repeat(builder, builder.trunc(builder.sub(count, first), I32), lanes)
+    wanted = builder.icmp_signed("<", left.type(list(range(lanes))), left)
+    place, masked = builder.inttoptr(at, vector.as_pointer()), f"llvm.masked.load.v{lanes}{name}.p0"
+    loaded = call(builder, masked, vector, place, I32(1), wanted, vector(None))
+    return widen(builder, loaded, doubles)
 
 
-def _each_kind(builder: Any, kind: Any) -> Iterator[int]:
+def each_kind(builder: Any, kind: Any) -> Iterator[int]:
     """A switch, whose case for each kind the caller emits."""
     done = builder.append_basic_block()
     switch = builder.switch(kind, done)
@@ -80,11 +86,11 @@ def load_wide(_: Any, kind: Any, address: Any, first: Any, count: Any) -> Any:
         kind, address, first, count = values
         result = cgutils.alloca_once(builder, DOUBLES)
         is_whole = builder.icmp_signed(">=", builder.sub(count, first), I64(LANES))
-        for own in _each_kind(builder, kind):
+        for own in each_kind(builder, kind):
             with builder.if_else(is_whole, True) as branches:
                 for branch, end in zip(branches, (None, count), strict=True):
                     with branch:
-                        builder.store(_load(builder, own, address, first, end), result)
+                        builder.store(load_as_wide(builder, own, address, first, end), result)
         return builder.load(result)
 
     return wide_type(*[types.int64] * 4), emit
@@ -102,11 +108,14 @@ def _summing(count: int, terms: Callable[[Any, Any, Any], list[tuple[Any, Any]]]
         whole = builder.and_(dim, I64(-LANES))
 
         def add(own: int, *span: Any) -> None:
-            lanes = _load(builder, own, row, *span), _load(builder, FLOAT64, query, *span)
+            lanes = (
+                load_as_wide(builder, own, row, *span),
+                load_as_wide(builder, FLOAT64, query, *span),
+            )
             for slot, factors in zip(sums, terms(builder, *lanes), strict=True):
                 builder.store(on_lanes(builder, "fmuladd", *factors, builder.load(slot)), slot)
 
-        for own in _each_kind(builder, kind):
+        for own in each_kind(builder, kind):
             with cgutils.for_range_slice(builder, I64(0), whole, I64(LANES)) as (first, _):
                 add(own, first)
             with builder.if_then(builder.icmp_signed("<", whole, dim)):
