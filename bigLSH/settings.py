@@ -80,6 +80,8 @@ def refuse_if_signed(metric: str, what: str, remedy: str) -> None:
 
 def factor(metric: str, c: object, default: float = 1.0) -> float:
     """How many times too far an answer may be."""
+    if type(c) is float and c == 1:
+        return c
     if c is None:
         return 1.0 if METRICS[metric].least < 0 else default
     if (checked := checks.number("c", c, 1)) != 1:

@@ -1,25 +1,33 @@
 """A bucket's rows as 1-bit codes, with three more bits for the few rows that pass those.
 
-This is RaBitQ (Gao and Long, 2024; with more bits, Gao et al., 2025). A row's residual x from the
-centre c is decoded as y, with the error e = y - x. With the constant K = 2 x.y - |x|^2,
-
-    |q - c|^2 - 2 (q - c).y + K = |q - c - x|^2 - 2 (q - c - x).e,
-
-and after a random rotation the last term has the deviation 2 |q - c - x| |e| / sqrt(dim). So the
-margin shrinks with the distance, and a row always passes for itself. Unless buckets are tiny beside
-the data, 2 c.y is stored as part of K, and one rounding of q then serves every bucket.
+Both are RaBitQ codes (with more bits: Gao et al., 2025), whose estimate signs.py gives.
 docs/format.md has the bytes, and docs/guarantees.md the proof that uses each row's `bound`.
 """
 
 import math
+from typing import Any, cast
 
 import numpy as np
 
+from bigLSH.codecs import sketches
 from bigLSH.codecs.residuals import Centres, CodeFilter, ResidualCodec, least_reach, quantise
+from bigLSH.codecs.signs import (
+    BOUND_DEVIATIONS,
+    FLOAT_ROUNDING,
+    LENGTH_ROUNDING,
+    bfloat,
+    block_bytes,
+    fit,
+    from_bfloat,
+    place_in_block,
+    scale_and_constant,
+    take_signs,
+)
+from bigLSH.codecs.sketches import FIRST_FREE_WORD, RADIUS, Screen, sketch_bytes
 from bigLSH.kernels.btree import FOUND
 from bigLSH.kernels.heap import entry, item_of
 from bigLSH.kernels.keys import as_postings, key_in, keys_in, row_in
-from bigLSH.kernels.linear import dot
+from bigLSH.kernels.linear import PANEL, dot
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.code_dot import plane_of, planes_dot
 from bigLSH.kernels.simd.compiler import inline, kernel, step
@@ -41,9 +49,6 @@ from bigLSH.kernels.simd.lanes import (
 )
 from bigLSH.kernels.simd.machine import (
     address_of,
-    bits_of_float,
-    float_of_bits,
-    load8,
     load32,
     load64,
     pointer,
@@ -52,21 +57,19 @@ from bigLSH.kernels.simd.machine import (
 )
 from bigLSH.kernels.stages import BATCH, MOST_IN_RECORD, Scanner
 
-_BOUND_DEVIATIONS, _FINE_BOUND_DEVIATIONS = 2.08, 3.4  # those that the stored bounds stand for
+_FINE_BOUND_DEVIATIONS = 3.4  # those that the stored bounds stand for
 _BOUND_STEP = 1 / 250  # of |y|, than which no error is longer
 _ERROR_STEP = 1 / 72  # of a fine code's scale, for the root mean square of its error
 _SIGN_ERROR = 0.6  # |e| / |y| for normally distributed residuals
 _LONGEST_LEVELS = 3.5  # the most that the root mean square of a fine code's levels can be
 _HEADER = 48  # after LMDB's 16 bytes, this puts the lines of a large record on cache lines
-_TIERS = 8  # the header has the radius at each eighth of the rows at home, which are farthest first
 _RECORD_BYTES = 512 << 10
-# The words of a payload. RADIUS is |x| in a row's home bucket, and -1 in its second.
-RADIUS, _BOUND, _FACTORS, _FINE_CONSTANT, _FINE_FACTORS, _SIGNS = range(6)
+# The words of a payload.
+_BOUND, _FACTORS, _FINE_CONSTANT, _FINE_FACTORS, _SIGNS = (FIRST_FREE_WORD + i for i in range(5))
 _ENTRY_HEADER = 12
 _QUERY_DEVIATIONS = 5.0  # the usual margin for rounding the query
-_FLOAT_ROUNDING, _RADIUS_ROUNDING = 4e-6, 1 + 1e-5
 # A scan waits for memory, and for the translation of addresses, not for arithmetic.
-_LEAD_BYTES, _AHEAD = 8192, 6
+_LEAD_BYTES, _AHEAD, _SKETCHES_AHEAD, _SCREENED = 8192, 6, 4, 128
 
 
 @inline
@@ -77,43 +80,14 @@ def _blocks_at(at_home: int) -> int:
 
 @inline
 def _entries_at(count: int, at_home: int, dim: int) -> int:
+    """It calls nothing, and so Python can call it too."""
     return _HEADER + (at_home + 63 & -64) + (count + LANES - 1 >> 4) * (64 + 2 * dim)
 
 
 @inline
-def _rows_to_read(probe: np.record, proves: bool) -> int:
-    """A proof needs each row only once, and none that is too near its centre to be in reach."""
-    if not proves:
-        return load32(probe.address)
-    radii, tiers = pointer(probe.address + 8, np.float32), 0
-    for tier in range(_TIERS):
-        tiers += radii[tier] >= probe.least_radius
-    return tiers * load32(probe.address + 4) // _TIERS
-
-
-@inline
-def _bfloat(value: float, upward: bool) -> int:
-    """The high half of a float32, rounded in the direction given."""
-    bits = int(np.int64(bits_of_float(np.float32(value)))) & 0xFFFFFFFF
-    return bits + (0xFFFF if upward == (value > 0) else 0) >> 16 & 0xFFFF if value else 0
-
-
-@inline
-def _high(word: int) -> float:
-    return np.float64(float_of_bits(np.int32(word >> 16 << 16)))
-
-
-@step
-def _fit(
-    residual: np.ndarray, squares: float, levels: np.ndarray, centre: np.ndarray
-) -> tuple[float, float, float]:
-    """The scale that leaves the error orthogonal to the residual, with its K and |e|."""
-    along, own = dot(levels, residual), dot(levels, levels)
-    scale = _high(_bfloat(squares / along if along > 0 else 0.0, True) << 16)
-    decoded, constant = scale * scale * own, 2 * scale * along - squares
-    shared = 2 * scale * dot(centre, levels)
-    rounding = _FLOAT_ROUNDING * (decoded + 2 * math.sqrt(decoded * dot(centre, centre)))
-    return scale, constant + shared - rounding, math.sqrt(max(0.0, decoded - constant))
+def _record_bytes(count: int, at_home: int, dim: int, bits: int) -> int:
+    entries = count * (_ENTRY_HEADER + 3 * (dim >> 3)) + 63 & -64
+    return _entries_at(count, at_home, dim) + entries + sketch_bytes(at_home, bits)
 
 
 @step
@@ -126,7 +100,7 @@ def _bound(
         own, code = residual[first : first + block], levels[first : first + block]
         squares, along, coded = dot(own, own), dot(own, code), dot(code, code)
         if squares > 1e-30:
-            widest = max(widest, coded * _RADIUS_ROUNDING - along * along / squares)
+            widest = max(widest, coded * LENGTH_ROUNDING - along * along / squares)
             bias += (scale * along - squares) ** 2 / squares
         else:
             bias += coded * scale * scale
@@ -148,39 +122,31 @@ def _encode(
     codes: np.ndarray,
     payloads: np.ndarray,
 ) -> None:
-    levels, signs, dim = scratch[0], scratch[1], len(codes)
+    levels, signs, dim = scratch[0], scratch[1], residuals.shape[1]
     for row in range(len(residuals)):
         residual, centre, payload = residuals[row], centres[row], payloads[row]
-        squares, factors = dot(residual, residual), pointer(address_of(payload), np.float32)
+        squares, floats = dot(residual, residual), pointer(address_of(payload), np.float32)
         quantise(residual, squares, levels)
-        for i in range(0, dim, LANES):
-            own = load(address_of(levels[i:]))
-            store(address_of(signs[i:]), larger(splat(-1), smaller(splat(1), own + own)))
-            store_int8(address_of(codes[i:]), own + splat(7.5))
-        scale, constant, error = _fit(residual, squares, signs, centre)
-        payload[_FACTORS] = _bfloat(constant, False) << 16 | _bfloat(scale, False)
-        factors[RADIUS], payload[_BOUND] = -1.0, 0
+        take_signs(levels, signs, codes, payload[_SIGNS:])
+        scale, constant, error = fit(residual, squares, signs, centre)
+        payload[_FACTORS], floats[RADIUS] = scale_and_constant(scale, constant), -1
         if block:
-            bound = min(error, _bound(residual, signs, scale, block, _BOUND_DEVIATIONS))
-            factors[RADIUS] = math.sqrt(squares) * _RADIUS_ROUNDING
+            bound = min(error, _bound(residual, signs, scale, block, BOUND_DEVIATIONS))
             payload[_BOUND] = _byte(bound, _BOUND_STEP * scale * math.sqrt(dim))
-        scale, factors[_FINE_CONSTANT], error = _fit(residual, squares, levels, centre)
+        scale, floats[_FINE_CONSTANT], error = fit(residual, squares, levels, centre)
         unit = _ERROR_STEP * scale * math.sqrt(dim)
         steps, share = _byte(error, unit), 255
         if block:
             bound = _bound(residual, levels, scale, block, _FINE_BOUND_DEVIATIONS)
             share = _byte(bound, steps * unit / 255)
-        payload[_FINE_FACTORS] = steps << 24 | share << 16 | _bfloat(scale, False)
+        payload[_FINE_FACTORS] = steps << 24 | share << 16 | bfloat(scale, False)
         for turn in range(dim >> 6):
-            own_codes = address_of(codes) + 64 * turn
-            for line in range(2):
-                word = 0
-                for part in range(8):  # a bit of the low or the high nibbles
-                    four = load32(own_codes + 16 * (part & 3) + 8 * line + (part & 4))
-                    word |= (four >> 3 & 0x01010101) << part
-                payload[_SIGNS + 2 * turn + line] = word
+            for i in range(0, 64, LANES):
+                own = load(address_of(levels) + 256 * turn + 4 * i)
+                store_int8(address_of(codes) + i, own + splat(7.5))
             for bit in range(3):
-                word, at = plane_of(own_codes, bit), _SIGNS + (dim >> 5) + 6 * turn + 2 * bit
+                word = plane_of(address_of(codes), bit)
+                at = _SIGNS + (dim >> 5) + 6 * turn + 2 * bit
                 payload[at], payload[at + 1] = word & 0xFFFFFFFF, word >> 32 & 0xFFFFFFFF
 
 
@@ -188,38 +154,33 @@ def _encode(
 def _pack(
     postings: np.ndarray, payloads: np.ndarray, order: np.ndarray, dim: int, record: np.ndarray
 ) -> int:
-    """Lay a record out, and return its size."""
+    """Lay a record out in zeros, and return its size."""
     count, lines, at_home, start = len(postings), dim >> 5, 0, address_of(record)
     for i in range(count):
         at_home += payloads[i, RADIUS] >> 31 == 0
     entries = _entries_at(count, at_home, dim)
-    record[:entries] = 0
     pointer(start, np.uint32)[0], pointer(start, np.uint32)[1] = count, at_home
-    for tier in range(_TIERS):
-        pointer(start, np.uint32)[2 + tier] = payloads[order[tier * at_home // _TIERS], RADIUS]
     for place in range(count):
         i, payload = order[place], payloads[order[place]]
         if place < at_home:
             record[_HEADER + place] = payload[_BOUND]
-        block = _blocks_at(at_home) + (place >> 4) * (64 + 2 * dim)
-        pointer(start + block, np.uint32)[place & 15] = payload[_FACTORS]
-        for byte in range(4 * lines):
-            record[block + 64 + LANES * byte + (place & 15)] = load8(
-                address_of(payload[_SIGNS:]) + byte
-            )
+        block = start + _blocks_at(at_home) + (place >> 4) * block_bytes(dim)
+        place_in_block(block, place & 15, payload[_FACTORS], payload[_SIGNS : _SIGNS + lines])
         own = pointer(start + entries + place * (_ENTRY_HEADER + 12 * lines), np.uint32)
-        own[0], own[1], own[2] = (
-            row_in(postings[i]),
-            payload[_FINE_CONSTANT],
-            payload[_FINE_FACTORS],
-        )
+        own[0] = row_in(postings[i])
+        own[1], own[2] = payload[_FINE_CONSTANT], payload[_FINE_FACTORS]
         for word in range(3 * lines):
             own[3 + word] = payload[_SIGNS + lines + word]
-    return entries + count * (_ENTRY_HEADER + 12 * lines)
+    bits = 32 * (payloads.shape[1] - _SIGNS - 4 * lines)
+    size = _record_bytes(count, at_home, dim, bits)
+    sketches.pack(payloads, order[:at_home], bits, start + size - sketches.TRAILER)
+    return size
 
 
 class SignScanner(Scanner[CodeFilter]):
     centres: Centres  # none if they are part of each K
+    screen: Screen
+    screened: np.ndarray  # the masks that it left for each of the next records
     residual: np.ndarray
     factors: np.ndarray  # these three are for each slot
     rounded: np.ndarray
@@ -249,35 +210,62 @@ class SignScanner(Scanner[CodeFilter]):
     def begin(self, slot: int, query: int) -> None:
         if len(self.centres.offsets) == 0:
             self._prepare(slot, query)
+        self.screen.queries[slot] = query if len(self.screen.levels) else 0
 
     def _prepare(self, slot: int, query: int) -> None:
         dim = len(self.residual)
         prepare(query, dim, self.factors[slot], self.rounded[slot], self.tables[slot])
 
-    def _prefetch_block(self, probes: np.ndarray, block_bytes: int) -> None:
+    def _prefetch_block(self, probes: np.ndarray, size: int) -> None:
         """The next of a stream that runs from one record into another."""
         if self.ahead_at >= self.ahead_end and self.ahead + 1 < len(probes):
-            self._next_span(probes, block_bytes)
+            self._next_span(probes, size)
         if self.ahead_at < self.ahead_end:
-            for line in range(0, block_bytes, 64):
+            for line in range(0, size, 64):
                 prefetch(self.ahead_at + line)
-            self.ahead_at += block_bytes
+            self.ahead_at += size
 
     @step
-    def _next_span(self, probes: np.ndarray, block_bytes: int) -> None:
+    def _next_span(self, probes: np.ndarray, size: int) -> None:
         self.ahead += 1
         probe, later = probes[self.ahead], probes[min(self.ahead + _AHEAD, len(probes) - 1)]
-        for line in range(0, 256 if self.proves else 64, 64):  # its header, and its bounds
-            prefetch(later.address + line)
-        if not self.proves:  # so that the addresses of its other pages are translated
-            for page in range(4096, min(later.length, 3 * 4096), 4096):
-                prefetch(later.address + page)
+        for page in range(0, min(later.length, 3 * 4096), 4096):
+            prefetch(later.address + page)
         if probe.state == FOUND and probe.length > _HEADER:
-            blocks = _rows_to_read(probe, self.proves) + LANES - 1 >> 4
             self.ahead_at = probe.address + _blocks_at(load32(probe.address + 4))
-            self.ahead_end = self.ahead_at + min(blocks * block_bytes, probe.length)
+            blocks = load32(probe.address) + LANES - 1 >> 4
+            self.ahead_end = self.ahead_at + min(blocks * size, probe.length)
 
     @step
+    def _screen(self, probes: np.ndarray, first: int, deviations: float) -> None:
+        """Test the sketches of the next records, and prefetch the blocks of the rows that pass.
+
+        In passes, so that the addresses of many pages are translated at once.
+        """
+        screen, size, stop = self.screen, block_bytes(len(self.residual)), first + 1
+        last = min(first + _SCREENED, len(probes))
+        while stop < last and probes[stop].screened != probes[stop].address:
+            prefetch(probes[stop].address + probes[stop].length - 1)
+            stop += 1
+        for place in range(first, stop):
+            probe = probes[place]
+            probe.screened, probe.screened_rows = probe.address, screen.rows_in_reach(probe)
+            prefetch(screen.start(probe))
+        for place in range(first, stop):
+            probe, upcoming = probes[place], probes[min(place + _SKETCHES_AHEAD, stop - 1)]
+            if screen.queries[probe.slot]:
+                screen.prepare(probe.slot, self.factors[probe.slot].squares, deviations)
+            probe.any_passed = screen.test(probe, upcoming, self.screened[place % _SCREENED])
+        for place in range(first, stop):
+            probe, masks = probes[place], self.screened[place % _SCREENED]
+            if probe.any_passed:
+                blocks = probe.address + _blocks_at(screen.at_home(probe))
+                for line in range(0, _HEADER + probe.screened_rows + 63, 64):
+                    prefetch(probe.address + line)
+                for block in range(probe.screened_rows + LANES - 1 >> 4):
+                    for line in range(0, size if masks[block] else 0, 64):
+                        prefetch(blocks + block * size + line)
+
     def scan(
         self,
         query: int,
@@ -287,66 +275,87 @@ class SignScanner(Scanner[CodeFilter]):
         rule: CodeFilter,
         passed: np.ndarray,
     ) -> tuple[int, int]:
-        probe, dim, proves = probes[place], len(self.residual), rule.proves
+        probe = probes[place]
         if key_in(probe.filed_under) != probe.first_key:
             return 0, 0
-        count, at_home, block_bytes = load32(probe.address), load32(probe.address + 4), 64 + 2 * dim
+        if rule.proves:
+            if probe.screened != probe.address:
+                self._screen(probes, place, rule.deviations)
+            if not probe.any_passed:
+                return probe.screened_rows, 0
+        return self._scan_signs(query, probes, place, reach, rule, passed)
+
+    @step
+    def _scan_signs(
+        self,
+        query: int,
+        probes: np.ndarray,
+        place: int,
+        reach: float,
+        rule: CodeFilter,
+        passed: np.ndarray,
+    ) -> tuple[int, int]:
+        probe, dim, proves = probes[place], len(self.residual), rule.proves
+        count, at_home, size = load32(probe.address), load32(probe.address + 4), block_bytes(dim)
         self.entries = entries = probe.address + _entries_at(count, at_home, dim)
-        whole = entries + count * self.entry_bytes == probe.address + probe.length
-        if not (whole and at_home <= count <= MOST_IN_RECORD):
+        read = probe.screened_rows if proves else count
+        whole = _record_bytes(count, at_home, dim, len(self.screen.levels)) == probe.length
+        if not (whole and max(read, at_home) <= count <= MOST_IN_RECORD):
             return -1, 0
         self.slot, self.proves = probe.slot, proves
-        if place == 0 or self.ahead < place:
+        if not proves and (place == 0 or self.ahead < place):
             self.ahead, self.ahead_at, self.ahead_end = place - 1, 0, 0
             for _ in range(self.lead):
-                self._prefetch_block(probes, block_bytes)
+                self._prefetch_block(probes, size)
 
         factors, tables = self.factors[probe.slot], address_of(self.tables[probe.slot])
         self.to_centre, self.centre_slack = probe.to_centre, probe.to_centre_error
         if len(self.centres.offsets):
-            moved = _FLOAT_ROUNDING * self.centres.residual(query, probe.first_key, self.residual)
+            moved = FLOAT_ROUNDING * self.centres.residual(query, probe.first_key, self.residual)
             self._prepare(probe.slot, address_of(self.residual))
             factors.error += moved
             self.to_centre = factors.squares
             self.centre_slack = 2 * moved * math.sqrt(factors.squares)
-        self.to_centre *= 1 - _FLOAT_ROUNDING
+        self.to_centre *= 1 - FLOAT_ROUNDING
         # A proof adds the worst that rounding can do; else the larger of two likely errors counts.
         self.slack = 2 * factors.error * (1.0 if proves else _QUERY_DEVIATIONS * self.spread)
         self.margin = rule.fine_deviations * self.spread
         half, reach = _SIGN_ERROR * rule.deviations, min(reach, 1e18)
         if proves:
             self.margin = max(1.0, rule.fine_deviations * (1 / _FINE_BOUND_DEVIATIONS)) * (1 / 255)
-            half = max(1.0, rule.deviations * (1 / _BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
+            half = max(1.0, rule.deviations * (1 / BOUND_DEVIATIONS)) * _BOUND_STEP * self.root_dim
         # The estimate is to_centre + K + scale * (slope * sum + offset).
         slope, slack = splat(-4 * factors.step), self.slack * self.root_dim
         offset = 2 * factors.step * (2 * factors.negatives + factors.levels)
         eased = splat(offset - (slack if proves else max(slack, 2 * half * reach)))
         limit = splat(reach * reach - self.to_centre + self.centre_slack)
 
-        read, first = _rows_to_read(probe, proves), probe.address + _blocks_at(at_home)
+        first, screened = probe.address + _blocks_at(at_home), self.screened[place % _SCREENED]
         masks, sums, bounds = self.masks, address_of(self.sums), probe.address + _HEADER
         busy, busy_count = self.busy, 0
         for block in range(read + LANES - 1 >> 4):
-            at = first + block * block_bytes
-            self._prefetch_block(probes, block_bytes)
+            at, mask, offsets = first + block * size, 0xFFFF, eased
+            if proves:
+                masks[block] = mask = screened[block]
+                if mask == 0:
+                    continue
+                own = load_uint8(bounds + LANES * block)
+                offsets = multiply_add(own, splat(-2 * half * reach), eased)
+            else:
+                self._prefetch_block(probes, size)
             own = table_sums(at + 64, tables, dim)
             store(sums + 64 * block, own)
-            own = multiply_add(own, slope, eased)
-            if proves:
-                own = multiply_add(
-                    load_uint8(bounds + LANES * block), splat(-2 * half * reach), own
-                )
-            mask = at_most(multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit)
+            own = multiply_add(own, slope, offsets)
+            mask &= at_most(multiply_add(own, load_bfloats(at, 16), load_bfloats(at, 0)), limit)
             masks[block], busy[busy_count] = mask, block
             busy_count += mask != 0
-            if not proves:  # which passes too few for this to pay
-                wanted = entries + (LANES * block + trailing_zeros(mask)) * self.entry_bytes
-                prefetch(at + (wanted - at) * (mask != 0))
+            wanted = entries + (LANES * block + trailing_zeros(mask)) * self.entry_bytes
+            prefetch(at + (wanted - at) * (mask != 0))
         if busy_count == 0:
             return read, 0
 
         for i in range(busy_count):
-            block, at = busy[i], first + busy[i] * block_bytes
+            block, at = busy[i], first + busy[i] * size
             scales, own = load_bfloats(at, 16), load(sums + 64 * block)
             own = multiply_add(multiply_add(own, slope, splat(offset)), scales, load_bfloats(at, 0))
             own = own + splat(self.to_centre - self.centre_slack)
@@ -371,14 +380,17 @@ class SignScanner(Scanner[CodeFilter]):
             prefetch(at + line)
         prefetch(at + self.entry_bytes - 1)
 
-    def refine(self, entries: np.ndarray, rows: np.ndarray, refined: np.ndarray) -> None:
+    def row(self, place: int) -> int:
+        return load32(self.entries + place * self.entry_bytes)
+
+    def refine(self, entries: np.ndarray, refined: np.ndarray) -> None:
         factors, dim, gathered = self.factors[self.slot], len(self.residual), self.gathered
         for i in range(len(entries)):
             place = item_of(entries[i])
             at = self.entries + place * self.entry_bytes
             low = planes_dot(at + _ENTRY_HEADER, address_of(self.rounded[self.slot]), dim)
-            rows[i], word = load32(at), load32(at + 8)
-            gathered[0, i], gathered[1, i] = pointer(at, np.float32)[1], _high(word << 16)
+            word = load32(at + 8)
+            gathered[0, i], gathered[1, i] = pointer(at, np.float32)[1], from_bfloat(word)
             gathered[2, i] = 8 * (self.sums[place] - factors.negatives) + low - 7.5 * factors.levels
             gathered[3, i], gathered[4, i] = word >> 24, word >> 16 & 255
         for i in range(0, len(entries), LANES):
@@ -398,33 +410,46 @@ class SignScanner(Scanner[CodeFilter]):
 class SignBlocks(ResidualCodec):
     name = "sign-blocks"
 
-    def __init__(self, dim: int, buckets: int, centres: Centres | None) -> None:
+    def __init__(
+        self, dim: int, buckets: int, centres: Centres | None, directions: np.ndarray | None
+    ) -> None:
+        """`directions` are the sketches', in panels."""
         super().__init__(dim, buckets, centres)
-        self.payload_words, self._entry_bytes = _SIGNS + dim // 8, _ENTRY_HEADER + 3 * dim // 8
+        self._directions = np.zeros((0, dim, PANEL), np.float32)
+        if directions is not None and not len(self.centres.offsets):  # else geometry rules out most
+            self._directions = directions
+        bits = sketches.sketch_bits(dim) if centres is None else PANEL * len(self._directions)
+        self.payload_words = _SIGNS + dim // 8 + bits // 32
+        self._entry_bytes = _ENTRY_HEADER + 3 * dim // 8
         most = min(MOST_IN_RECORD, _RECORD_BYTES // (4 * self.payload_words))
         self.record_rows = max(LANES, most & -LANES)
 
     def encode(self, residuals: np.ndarray, vectors: np.ndarray, block: int) -> np.ndarray:
         """The payloads of rotated rows. For rows at home, `block` is that of the rotation."""
-        payloads = np.empty((len(residuals), self.payload_words), np.uint32)
-        centres = residuals[:, :0] if len(self.centres.offsets) else vectors - residuals
-        scratch = np.empty((2, self.dim), np.float32), np.empty(self.dim, np.uint8)
-        _encode(residuals, np.ascontiguousarray(centres), block, *scratch, payloads)
+        payloads = np.zeros((len(residuals), self.payload_words), np.uint32)
+        centres = residuals[:, :0].copy() if len(self.centres.offsets) else vectors - residuals
+        scratch = np.empty((2, self.dim), np.float32), np.empty(64, np.uint8)
+        _encode(residuals, centres, block, *scratch, payloads)
+        if block:
+            sketches.encode(residuals, centres, self._directions, payloads)
         return payloads
 
     def record(self, postings: np.ndarray, payloads: np.ndarray) -> memoryview:
-        record = np.empty((len(postings) + LANES) * 4 * self.payload_words + 2 * _HEADER, np.uint8)
+        record = np.zeros((len(postings) + LANES) * 4 * self.payload_words + 256, np.uint8)
         order = np.argsort(-payloads[:, RADIUS].view(np.float32), kind="stable")
         return record[: _pack(postings, payloads, order, self.dim, record)].data
 
     def postings(self, filed_under: int, record: np.ndarray) -> np.ndarray:
-        entries = record[len(record) - int(record[:4].view(np.uint32)[0]) * self._entry_bytes :]
-        rows = entries.view(np.uint32)[:: self._entry_bytes // 4]
+        count, at_home = record[:8].view(np.uint32).tolist()
+        first = cast(Any, _entries_at).py_func(count, at_home, self.dim)
+        rows = record[first:].view(np.uint32)[:: self._entry_bytes // 4][:count]
         return as_postings(keys_in(filed_under), rows.astype(np.int64))
 
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         return SignScanner(
             self.centres,
+            Screen.with_room(self._directions, slots),
+            np.empty((_SCREENED, MOST_IN_RECORD // LANES), np.uint16),
             np.zeros(self.dim, np.float32),
             np.zeros(slots, ROUNDED),
             aligned((slots, self.dim), np.int8),

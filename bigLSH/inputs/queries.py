@@ -18,7 +18,7 @@ from bigLSH.inputs.source import Source
 from bigLSH.sets import Points, Sets, concatenate
 
 _BLOCK_BYTES = 16_000_000
-_SERIAL_BLAS_VALUES = 8192
+_SERIAL_BLAS_VALUES, _WIDE = 8192, np.dtype(np.float64)
 _SQUARED_LIMIT = MAX_MAGNITUDE**2
 
 
@@ -31,7 +31,7 @@ def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]
         # The common cases skip the readers. Whatever is amiss falls through to get its message.
         if reading.kind == "vectors":
             if q.shape[-1] == dim and q.dtype.kind in "fiu":
-                batch = np.array(q, np.float64, order="C", ndmin=2)
+                batch = (q[None] if q.ndim == 1 else q).astype(_WIDE, "C")
                 # BLAS is quickest for one query, but on many it leaves its threads spinning.
                 small = batch.size <= _SERIAL_BLAS_VALUES
                 squares = np.vdot(batch, batch) if small else np.einsum("ij,ij->", batch, batch)

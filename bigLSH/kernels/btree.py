@@ -22,10 +22,11 @@ PROBE = np.dtype(
         for name in (
             *("table", "first_key", "last_key", "slot", "turn"),
             *("state", "address", "length", "filed_under", "next_leaf"),
+            *("screened", "screened_rows", "any_passed"),  # a scanner's notes on that address
         )
     ]
     + [("to_centre", "f8"), ("to_centre_error", "f8")]  # squared, where a bucket has a centre
-    + [("least_radius", "f8")]  # from there, of a row in reach
+    + [("reach", "f8")]  # when it was planned
     + [("key", "f8")]  # what the probe order goes by
 )
 _DESCENDING, FOUND, PAST_END, BROKEN = range(4)

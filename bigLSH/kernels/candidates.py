@@ -64,10 +64,10 @@ class Candidates(Struct):
         self.seen[cell] = slot.next - slot.first + 1
         return True
 
-    def add(self, slot: np.record, row: int, probe: np.record, coarse: float, fine: float) -> None:
+    def add(self, slot: np.record, row: int, probe: np.record, coarse: float) -> None:
         candidate = self.met[slot.next]
         candidate.row, candidate.turn, candidate.once = row, min(probe.turn, _LAST_TURN), 1
-        candidate.key, candidate.coarse, candidate.fine = probe.key, coarse, fine
+        candidate.key, candidate.coarse = probe.key, coarse
         slot.next += 1
         slot.admitted += 1
 

@@ -23,7 +23,7 @@ def _holds(ascending: np.ndarray, low: int, end: int, row: int) -> bool:
     return low < end and ascending[low] == row
 
 
-class Selection(Struct):
+class Selection(Struct, is_constant=True):
     masked: RowBitmap  # deleted, or refused by a filter
     listed: np.ndarray = NO_ROWS  # sorted
     only_listed: bool = False  # otherwise the listed rows are excluded
@@ -56,7 +56,7 @@ class Selection(Struct):
         return self.replace(**{name: own[chosen] for name, own in each.items() if len(own)})
 
 
-class Request(Struct):
+class Request(Struct, is_constant=True):
     wanted: int
     selection: Selection
     recall: float

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from bigLSH.kernels.simd.code_dot import byte_dot, round_query
+from bigLSH.kernels.simd.code_dot import ZERO, byte_dot, nibble_dot, round_query
 from bigLSH.kernels.simd.compiler import inline, kernel, step
 from bigLSH.kernels.simd.lanes import (
     LANES,
@@ -28,6 +28,7 @@ from bigLSH.kernels.simd.structs import Struct
 
 NO_BUCKET = -1
 _FLOAT_ROUNDING = 1e-5
+_NIBBLE_ZERO, _BYTE_ZERO = ZERO[4], ZERO[8]
 _USUAL_RATIO = 1.5  # of the squared distances to the nearest group and to home
 
 
@@ -58,7 +59,7 @@ def _to_panel(vector: np.ndarray, at: int) -> float:
 
 
 class Level(Struct):
-    """Centres as offsets from their parents: `steps` times int8, or float32 if there are none."""
+    """Centres as offsets from their parents: `steps` times levels of 4 or 8 bits, or float32."""
 
     origins: np.ndarray  # (parents, dim)
     firsts: np.ndarray  # (parents + 1,)
@@ -67,6 +68,9 @@ class Level(Struct):
     squares: np.ndarray  # of the offsets' lengths; infinite for the centres that pad a panel
     relative: np.ndarray  # scratch
     rounded: np.ndarray
+
+    def _has_nibbles(self) -> bool:
+        return self.panels.shape[1] == 8 * len(self.rounded)
 
     @step
     def measure(self, vector: np.ndarray, parent: int, certain: bool, out: np.ndarray) -> float:
@@ -78,13 +82,17 @@ class Level(Struct):
         for at in range(0, 4 * dim, 4 * LANES):
             store(address_of(relative) + at, load(address_of(vector) + at) - load(origin + at))
         length, size, levels = round_query(relative, self.rounded)
+        rounded = address_of(self.rounded)
         for first in range(self.firsts[parent], self.firsts[parent + 1], LANES):
             panel, squares = (
                 address_of(self.panels[first >> 4]),
                 load(address_of(self.squares[first:])),
             )
             if len(self.steps):
-                dots = byte_dot(panel, address_of(self.rounded), dim) - splat(128 * levels)
+                if self._has_nibbles():
+                    dots = nibble_dot(panel, rounded, dim) - splat(_NIBBLE_ZERO * levels)
+                else:
+                    dots = byte_dot(panel, rounded, dim) - splat(_BYTE_ZERO * levels)
                 steps = load(address_of(self.steps[first:])) * splat(-2 * size)
                 found = multiply_add(dots, steps, squares + splat(length))
                 if certain:  # rounding moved the query by at most size / 2 in each dimension
@@ -109,12 +117,17 @@ class Level(Struct):
         )
         is_rounded = len(self.steps) > 0
         gathered = pointer(address_of(self.rounded) if is_rounded else address_of(out), np.uint32)
-        for i in range(len(out) >> 2 if is_rounded else len(out)):
-            gathered[i] = words[LANES * i + (child & 15)]
+        zero = splat(_NIBBLE_ZERO if self._has_nibbles() else _BYTE_ZERO)
+        for i in range(self.panels.shape[1] >> 6):
+            word = words[LANES * i + (child & 15)]
+            if self._has_nibbles():
+                gathered[2 * i], gathered[2 * i + 1] = word & 0x0F0F0F0F, word >> 4 & 0x0F0F0F0F
+            else:
+                gathered[i] = word
         for i in range(0, len(out), LANES):
             offset = load(address_of(out[i:]))
             if is_rounded:
-                levels = load_uint8(address_of(self.rounded) + i) - splat(128)
+                levels = load_uint8(address_of(self.rounded) + i) - zero
                 offset = levels * splat(self.steps[child])
             store(address_of(out[i:]), load(address_of(origin[i:])) + offset)
 

@@ -10,7 +10,7 @@ from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.simd.wide import KINDS, UINT8
 from bigLSH.sets import Points, Sets
 
-_NO_OFFSETS = np.zeros(0, np.int64)
+_NO_OFFSETS, _BYTE = np.zeros(0, np.int64), np.dtype(np.uint8)
 DATA, OFFSETS = range(2)
 
 
@@ -71,7 +71,7 @@ def as_buffers(points: Points) -> tuple[np.ndarray, np.ndarray]:
     """The `data` and `offsets` of Rows."""
     if isinstance(points, Sets):
         return _plain(points.values).view(np.uint8), _plain(points.offsets)
-    return _plain(points).reshape(-1).view(np.uint8), _NO_OFFSETS
+    return _plain(points).ravel().view(_BYTE), _NO_OFFSETS
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

@@ -110,11 +110,12 @@ class Search(Struct):
             in_order &= i == 0 or order[i - 1] < order[i]
         if not in_order:
             heapify(order, count)
-        for first in range(0, count, len(self.probes)):
-            probes = self.probes[: count - first]
-            for i in range(len(probes)):
-                place = first + i if in_order else row_in(pop(order, count - first - i))
-                probes[i] = planned[place]
+        for first in range(0, count, MOST_PROBES):
+            probes = (planned[first:] if in_order else self.probes)[
+                : min(count - first, MOST_PROBES)
+            ]
+            for i in range(0 if in_order else len(probes)):
+                probes[i] = planned[row_in(pop(order, count - first - i))]
             tables.seek(segment, probes)
             for i in range(len(probes)):
                 slot = self.slots[probes[i].slot]
@@ -156,19 +157,24 @@ class Search(Struct):
         for i in range(len(entries)):
             scanner.prefetch(item_of(entries[i]))
         for first in range(0, len(entries), BATCH):
-            own, rows, refined = entries[first : first + BATCH], self.batch[1], self.refined
-            scanner.refine(own, rows, refined)
+            own, new, rows = entries[first : first + BATCH], self.batch[0], self.batch[1]
+            for i in range(len(own)):
+                rows[i] = scanner.row(item_of(own[i]))
+            start, refined = slot.next, self.refined
             for i in range(len(own)):
                 if rows[i] >= self.indexed_rows or slot.next == slot.end:
                     slot.outcome = DAMAGED if rows[i] >= self.indexed_rows else _OUT_OF_ROOM
                     return
                 if not request.selection.admits(slot.query, rows[i]):
                     slot.refused += 1
-                    continue
-                if not self.rule.repeats_rows or candidates.is_new(slot, rows[i]):
-                    candidates.add(slot, rows[i], probe, priority_of(own[i]), refined[0, i])
-                    if (refined[1, i] < slot.reach) & self.rule.estimates:
-                        candidates.estimate(slot, request.k, refined[1, i])
+                elif not self.rule.repeats_rows or candidates.is_new(slot, rows[i]):
+                    new[slot.next - start] = own[i]
+                    candidates.add(slot, rows[i], probe, priority_of(own[i]))
+            scanner.refine(new[: slot.next - start], refined)
+            for i in range(slot.next - start):
+                candidates.met[start + i].fine = refined[0, i]
+                if (refined[1, i] < slot.reach) & self.rule.estimates:
+                    candidates.estimate(slot, request.k, refined[1, i])
 
     @step
     def fetch_and_rank(self, slot: np.record) -> None:

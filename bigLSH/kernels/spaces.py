@@ -24,7 +24,7 @@ from bigLSH.kernels.simd.lanes import (
 )
 from bigLSH.kernels.simd.machine import address_of
 from bigLSH.kernels.simd.structs import Struct
-from bigLSH.kernels.simd.wide import FLOAT64, load_wide
+from bigLSH.kernels.simd.wide import FLOAT64, load_wide, products_and_squares
 
 # Clipping only shortens distances, and keeps sums of squares finite in float32.
 LARGEST = 1e15
@@ -89,7 +89,7 @@ class Sphere(Space):
 
     def place(self, points: Rows, row: int, out: np.ndarray) -> None:
         kind, values = points.kind, points.address(row)
-        squares = wide_dot(kind, values, kind, values, len(self.mean))
+        squares = products_and_squares(kind, values, address_of(self.mean), len(self.mean))[1]
         factor = 1 / math.sqrt(squares) if squares else 0.0
         move(points, row, factor, self.mean, self.scale, address_of(out))
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from bigLSH.kernels.candidates import Candidates
-from bigLSH.kernels.heap import item_of, priority_of
+from bigLSH.kernels.heap import priority_of
 from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd.structs import Struct
 
@@ -76,10 +76,12 @@ class Scanner(Struct, Generic[OwnRule]):
     def prefetch(self, place: int) -> None:
         pass
 
-    def refine(self, entries: np.ndarray, rows: np.ndarray, refined: np.ndarray) -> None:
-        """Write the entries' rows. By a finer code, write the least that each one's reach can be
-        in refined[0], and a high estimate of it in refined[1].
+    def row(self, place: int) -> int:
+        return place
+
+    def refine(self, entries: np.ndarray, refined: np.ndarray) -> None:
+        """By a finer code, write the least that each entry's reach can be in refined[0], and a
+        high estimate of it in refined[1].
         """
         for i in range(len(entries)):
-            rows[i], refined[0, i] = item_of(entries[i]), priority_of(entries[i])
-            refined[1, i] = math.inf
+            refined[0, i], refined[1, i] = priority_of(entries[i]), math.inf

@@ -69,15 +69,19 @@ class Asking:
     def _plan(
         self, view: View, planner: Planner, terms: Terms, passing: Passing | None, deadline: int
     ) -> engine.Plan:
-        """Untimed plans are kept."""
+        """Untimed plans are kept, so that their terms are checked only once."""
         wanted, k, limit, c, recall, guarantee, threads = terms[:7]
+        plans = view.plans if passing is None else passing.plans
+        key = terms, type(recall), type(guarantee), type(threads)  # as True equals 1
+        try:
+            if deadline == NEVER:
+                return plans[key]
+        except (KeyError, TypeError):  # what has no hash is refused below
+            pass
         recall = view.settings.recall if recall is None else checks.recall(recall)
         threads = self._threads if threads is None else checks.whole("threads", threads, 1, 4096)
         if guarantee is not None and not isinstance(guarantee, bool | np.bool_):
             raise WrongType(f"guarantee={guarantee!r} is not valid; give True or False")
-        plans = view.plans if passing is None else passing.plans
-        if deadline == NEVER and (planned := plans.get(terms)):
-            return planned
         chosen = view.everything if passing is None else passing.selection
         guarantee = view.settings.guarantee if guarantee is None else bool(guarantee)
         request = Request(wanted, chosen, recall, guarantee, k, limit, c, NEVER, deadline, threads)
@@ -85,7 +89,7 @@ class Asking:
         if deadline == NEVER:
             if len(plans) >= _MOST_PLANS:
                 plans.clear()
-            plans[terms] = planned
+            plans[key] = planned
         return planned
 
 

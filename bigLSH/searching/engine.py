@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from bigLSH.sets import Points, starts_of
 
 _LEAST_A_THREAD = 8
 _LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
-_FIRST, _LONE_STARTS = np.zeros(1, np.int64), np.array([0, _FIRST_SLOTS // 16])
+_LONE_SLOTS = _FIRST_SLOTS // 16
+_FIRST, _ROW = np.zeros(1, np.int64), np.dtype(np.int64)
 
 
 class Plan(NamedTuple):
@@ -29,54 +31,75 @@ class Plan(NamedTuple):
 
 def plan(view: View, request: Request, methods: list[Method] | None = None) -> Plan:
     """By default the family's methods. Each gives way once it has cost as much as the next will."""
-    family, rows = view.family, view.manifest.rows
+    rows = view.manifest.rows
     passing = request.selection.measured(rows)
     next_cost = costs.SCAN_SETUP + min(rows, costs.SCATTERED_OVER_SCANNED * passing) * view.row_cost
     if methods is None:
-        has_tables = family is not None and view.live_rows >= family.least_rows
-        is_filtered, share = passing < view.live_rows, max(passing / max(1, rows), 1e-12)
-        are_few = is_filtered and passing < costs.FILTERED_ROWS * math.sqrt(request.k / share)
-        methods = family.methods(request, view) if family and has_tables and not are_few else []
-        if is_filtered:
-            methods = _beside_a_filter(methods, share, next_cost)
+        methods = _worth_trying(view, request, passing, next_cost)
     for method in reversed(methods):
         method.rule.fetch_cost, method.rule.next_cost = costs.fetched_row(view.row_cost), next_cost
         next_cost = min(next_cost, method.cost or math.inf)
     return Plan(request, methods)
 
 
-def _beside_a_filter(methods: list[Method], share: float, scan_cost: float) -> list[Method]:
-    """Those that may beat a scan of the rows that pass, though they meet many that do not."""
+def _worth_trying(view: View, request: Request, passing: int, scan_cost: float) -> list[Method]:
+    """Under a filter, a method meets many refused rows, and must beat a scan of the others."""
+    family, share = view.family, max(passing / max(1, view.manifest.rows), 1e-12)
+    if family is None or view.live_rows < family.least_rows:
+        return []
+    if passing >= view.live_rows:
+        return family.methods(request, view)
+    if passing < costs.FILTERED_ROWS * math.sqrt(request.k / share):
+        return []
+    methods = [own for own in family.methods(request, view) if own.cost < scan_cost]
     for method in methods:
         method.rule.posting_cost += method.refused_cost * (1 - share)
-    return [method for method in methods if (method.cost or 0) < scan_cost]
+    return methods
 
 
 def answer(view: View, queries: Points, planned: Plan) -> Hits:
     """Every query's sorted hits. When ALL are wanted, no slot is left over."""
-    if planned.request.wanted == ALL:
-        if len(queries) == 1:  # which would spend longer on the arrays of a batch than on searching
-            rows, distances, _, stats = _fill(view, queries, planned, _LONE_STARTS)
-            if (count := stats["count"][0]) <= len(rows):
-                return Hits(
-                    rows[:count].copy(), distances[:count].copy(), np.array([0, count]), stats
-                )
+    request = planned.request
+    if len(queries) == 1:
+        return _answer_alone(view, queries, planned)
+    if request.wanted == ALL:
         return next(answer_in_parts(view, queries, planned, NEVER))[1]
-    k = planned.request.k
-    starts = np.arange(0, k * len(queries) + 1, k) if k else np.zeros(len(queries) + 1, np.int64)
-    return _fill(view, queries, planned, starts)
+    return _fill(view, queries, planned, np.arange(len(queries) + 1) * request.k)
+
+
+@lru_cache(256)
+def _lone_starts(slots: int) -> np.ndarray:
+    return np.array([0, slots])
+
+
+def _answer_alone(view: View, query: Points, planned: Plan) -> Hits:
+    """In few steps, since each costs a warm query a percent of its time."""
+    request, methods = planned
+    slots = _LONE_SLOTS if request.wanted == ALL else request.k
+    stats, buffers = np.zeros(1, STATS), as_buffers(query)
+    hits = Hits(np.empty(slots, _ROW), np.empty(slots), _lone_starts(slots), stats)
+    if not methods:
+        scanning.scan(view, buffers, _FIRST, request, hits)
+    elif _probe_part(view, buffers, request, methods[0], hits, _FIRST):
+        _pass_on(view, buffers, _FIRST, planned, hits)
+    if request.wanted != ALL:
+        return hits
+    if (count := stats.item(0)[0]) > slots:
+        return next(answer_in_parts(view, query, planned, NEVER, hits))[1]
+    return Hits(hits.rows[:count].copy(), hits.distances[:count].copy(), _lone_starts(count), stats)
 
 
 def answer_in_parts(
-    view: View, queries: Points, planned: Plan, room: int
+    view: View, queries: Points, planned: Plan, room: int, first: Hits | None = None
 ) -> Iterator[tuple[np.ndarray, Hits]]:
     """Runs of queries with ALL their hits, at most `room` together.
 
     A query with more comes alone, several times: a scan gives it a stretch of the rows each time.
+    `first` is a pass that has already counted the hits.
     """
     count, request = len(queries), planned.request
     slots = max(_LEAST_SLOTS, (_FIRST_SLOTS if room == NEVER else room) // max(count, 16))
-    first = _fill(view, queries, planned, np.arange(count + 1) * slots)
+    first = first or _fill(view, queries, planned, np.arange(count + 1) * slots)
     counts = first.stats["count"]
     np.minimum(counts, slots, out=counts, where=first.stats["outcome"] == GAVE_UP)
     ends, start = np.cumsum(counts), 0
@@ -116,52 +139,57 @@ def _scan_in_stretches(view: View, query: Points, request: Request, room: int) -
 def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hits:
     """Fill the slots that `starts` lays out. When ALL are wanted, counts may exceed them."""
     (request, methods), count, buffers = planned, len(queries), as_buffers(queries)
-    size = starts[count]
-    hits = Hits(np.empty(size, np.int64), np.empty(size), starts, np.zeros(count, STATS))
-    left = _FIRST if count == 1 else np.arange(count)
-    if count > _LEAST_A_THREAD and methods and view.family:
-        left = view.family.batch_order(as_rows(queries), count)
-    earlier: dict[int, set[tuple[float, int]]] = {}
-    for place, method in enumerate([*methods, None] if count else []):
-        if place:
-            # A method starts afresh. If it runs out of time, the last may have found better.
-            for query in left.tolist() if request.deadline != NEVER else []:
-                earlier[query] = earlier.get(query, set()) | ragged.pairs_of(hits, query)
-            hits.stats["method"][left], hits.stats["count"][left] = place, 0
-        if method is None:
-            scanning.scan(view, buffers, np.sort(left), request, hits)
-        elif _probe(view, buffers, left, request, method, hits):
-            outcomes = hits.stats["outcome"][left]
-            if (outcomes == DAMAGED).any():
-                raise view.snapshot.damage()
-            if len(left := left[outcomes == UNANSWERED]):
-                continue
-        break
-    for query, found in earlier.items():
-        if hits.stats["outcome"][query] == GAVE_UP:
-            ragged.merge(hits, query, found)
+    size, order = starts[count], np.arange(count)
+    hits = Hits(np.empty(size, _ROW), np.empty(size), starts, np.zeros(count, STATS))
+    if count and methods and view.family:
+        if count > _LEAST_A_THREAD:
+            order = view.family.batch_order(as_rows(queries), count)
+        if _probe(view, buffers, order, request, methods[0], hits):
+            _pass_on(view, buffers, order, planned, hits)
+    elif count:
+        scanning.scan(view, buffers, order, request, hits)
     return hits
 
 
-def _borrow(view: View, request: Request) -> Workspace:
-    """Append it to `view.idle` after use."""
+def _pass_on(view: View, queries: Queries, left: np.ndarray, planned: Plan, hits: Hits) -> None:
+    """Give the later methods, and then a scan, the queries that the first did not answer."""
+    (request, methods), stats = planned, hits.stats
+    earlier: dict[int, set[tuple[float, int]]] = {}
+    for place in range(1, len(methods) + 1):
+        if (stats["outcome"][left] == DAMAGED).any():
+            raise view.snapshot.damage()
+        if not len(left := left[stats["outcome"][left] == UNANSWERED]):
+            break
+        # A method starts afresh. If it runs out of time, the last may have found better.
+        for query in left.tolist() if request.deadline != NEVER else []:
+            earlier[query] = earlier.get(query, set()) | ragged.pairs_of(hits, query)
+        stats["method"][left], stats["count"][left] = place, 0
+        if place == len(methods):
+            scanning.scan(view, queries, np.sort(left), request, hits)
+        elif not _probe(view, queries, left, request, methods[place], hits):
+            break
+    for query, found in earlier.items():
+        if stats["outcome"][query] == GAVE_UP:
+            ragged.merge(hits, query, found)
+
+
+def _probe_part(
+    view: View, queries: Queries, request: Request, method: Method, hits: Hits, chosen: np.ndarray
+) -> int:
+    """On one thread. Return how many queries were not answered."""
     try:
-        return view.idle.pop()
+        workspace = view.idle.pop()
     except IndexError:
-        return Workspace(view, request)
+        workspace = Workspace(view, request)
+    unanswered = workspace.search(queries, request, method.rule, hits, chosen)
+    view.idle.append(workspace)
+    return unanswered
 
 
 def _probe(
     view: View, queries: Queries, chosen: np.ndarray, request: Request, method: Method, hits: Hits
 ) -> int:
-    """Return how many queries were not answered."""
-
-    def probe(part: np.ndarray) -> int:
-        workspace = _borrow(view, request)
-        unanswered = workspace.search(queries, request, method.rule, hits, part)
-        view.idle.append(workspace)
-        return unanswered
-
+    probe = partial(_probe_part, view, queries, request, method, hits)
     if len(chosen) <= _LEAST_A_THREAD:
         return probe(chosen)
     threads = min(request.threads, len(chosen) // _LEAST_A_THREAD)

@@ -38,15 +38,12 @@ class Workspace:
         self._kernel: Callable[..., int] | None = None
         self._rule: Rule | None = None
 
-    def _take_up(self, request: Request) -> None:
-        if request is not self._request:
-            self._ranker.request = self._request = request
-
     def search(
         self, queries: Queries, request: Request, rule: Rule, hits: Hits, chosen: np.ndarray
     ) -> int:
         """Return how many of the chosen queries were not answered."""
-        self._take_up(request)
+        if request is not self._request:
+            self._ranker.request = self._request = request
         wave = 1 if len(chosen) == 1 else self._wave(request)
         state, kernel = self._search, self._kernel
         if state is None or kernel is None or (wave > 1 and wave > len(state.slots)):

@@ -90,7 +90,9 @@ def test_near_needs_a_radius_and_answers_by_the_calibrated_rule(index):
 def test_only_keeps_the_recall(index, share, scattered, monkeypatch):
     # So few rows would be scanned at once, which says nothing of the stop rule.
     monkeypatch.setattr(costs, "FILTERED_ROWS", 0)
-    monkeypatch.setattr(engine, "_beside_a_filter", lambda methods, *_: methods)
+    monkeypatch.setattr(
+        engine, "_worth_trying", lambda view, own, *_: view.family.methods(own, view)
+    )
     order = np.random.default_rng(3).permutation(ROWS) if scattered else POINTS[:, 0].argsort()
     only = order[: int(share * ROWS)]
     least_hashed = {0.5: 0.95, 0.1: 0.4}.get(share, 0)  # a scan of a few rows is the right choice

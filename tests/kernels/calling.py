@@ -45,7 +45,7 @@ def scanned(scanner, query, record, keys, reach, rule, **fields):
     data, passed = np.frombuffer(bytes(record) + bytes(8), "u1"), np.zeros(MOST_IN_RECORD, "i8")
     probes = probes_for(keys[:1])
     fields |= {"last_key": keys[1], "address": data.ctypes.data, "length": len(record)}
-    for name, value in (fields | {"state": FOUND}).items():
+    for name, value in (fields | {"state": FOUND, "reach": reach}).items():
         probes[name] = value
     scanner.record, query = data, np.array(query, np.float32)  # it may be read again, to refine
     read, kept = _scan(scanner, query.ctypes.data, probes, float(reach), rule, passed)

@@ -14,7 +14,7 @@ def meet(candidates, slots, owners, rows, probes, reaches, k):
     for turn in range(len(rows)):
         slot = slots[owners[turn]]
         if slot.next < slot.end and candidates.is_new(slot, rows[turn]):
-            candidates.add(slot, rows[turn], probes[turn], reaches[turn], 2 * reaches[turn])
+            candidates.add(slot, rows[turn], probes[turn], reaches[turn])
             if reaches[turn] < slot.reach:
                 candidates.estimate(slot, k, reaches[turn])
 
@@ -39,7 +39,7 @@ def test_each_slot_keeps_the_first_meeting_of_each_row_and_its_kth_estimate(rng,
             turns = np.sort(own[np.unique(rows[own], return_index=True)[1]])[:room]
             heard = own if len(turns) < room else own[own <= turns[-1]]
             once = ~np.isin(rows[turns], rows[np.setdiff1d(heard, turns)])
-            figures = rows[turns], turns, once, *np.outer([-1, 1, 2], reaches[turns])
+            figures = rows[turns], turns, once, *np.outer([-1, 1, 0], reaches[turns])
             expected = zip(*figures, strict=True)
             assert candidates.met[slot["first"] : slot["next"]].tolist() == list(expected)
             assert slot["admitted"] == len(turns)

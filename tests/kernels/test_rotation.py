@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from kernels.calling import exposed
 from scipy import stats
 from scipy.linalg import block_diag
 
@@ -43,5 +44,14 @@ def test_a_block_rotation_takes_a_vector_to_a_uniform_direction():
 
 
 def test_no_panels_leave_vectors_as_they_are():
-    vectors = np.random.default_rng(0).standard_normal((3, 32), np.float32)
-    assert np.array_equal(rotated(np.zeros((0, 1, 1), np.float32), vectors), vectors)
+    vector, out = np.random.default_rng(0).standard_normal((2, 32), np.float32)
+    exposed(BlockRotation.apply)(BlockRotation(np.zeros((0, 1, 1), np.float32)), vector, out)
+    assert np.array_equal(out, vector)
+
+
+def test_one_vector_is_rotated_as_a_batch_is():
+    rng = np.random.default_rng(0)
+    panels, vectors = draw_rotations(192, rng)["rotation"], rng.standard_normal((40, 192), "f4")
+    out = np.empty(192, np.float32)
+    exposed(BlockRotation.apply)(BlockRotation(panels), vectors[35], out)
+    assert np.array_equal(out, rotated(panels, vectors)[35])

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from kernels.calling import exposed, generators, quick
 from kernels.centres import GROUP_WEIGHT, random_level, random_router
 
+from bigLSH.families.learned.model import fewest_bits, level_arrays, offsets_of
 from bigLSH.kernels import routing
 from bigLSH.kernels.routing import NO_BUCKET, Level, Router
 from bigLSH.kernels.simd.code_dot import round_query
 
 dims = st.sampled_from([32, 96])
-both_types = pytest.mark.parametrize("as_int8", [False, True])
+every_width = pytest.mark.parametrize("bits", [4, 8, 32])
 
 
 def squared(places, vector):
@@ -33,17 +34,17 @@ def test_a_query_is_rounded_to_int8(rng, dim, size):
     assert np.abs(levels * step - vector).max() <= 0.5001 * step
 
 
-@both_types
+@every_width
 @quick
 @given(generators, dims)
-def test_a_level_measures_one_parents_centres(as_int8, rng, dim):
+def test_a_level_measures_one_parents_centres(bits, rng, dim):
     origins, vector = rng.standard_normal((3, dim), "f4"), rng.standard_normal(dim, "f4")
-    level, places, parents = random_level(rng, origins, rng.integers(1, 40, 3), as_int8)
+    level, places, parents = random_level(rng, origins, rng.integers(1, 40, 3), bits)
     found, real = measured(level, vector, 1, False), np.isfinite(places[:, 0])
     assert np.isnan(found[parents != 1]).all() and (found[(parents == 1) & ~real] == np.inf).all()
     own, relative = (parents == 1) & real, vector - origins[1]
     expected = squared(places[own], vector)
-    if as_int8:  # only the product with the centre sees the rounded query
+    if bits < 32:  # only the product with the centre sees the rounded query
         size = np.abs(relative).max() / 127
         expected -= 2 * (places[own] - origins[1]) @ (size * np.rint(relative / size) - relative)
     np.testing.assert_allclose(found[own], expected, rtol=1e-4)
@@ -52,12 +53,12 @@ def test_a_level_measures_one_parents_centres(as_int8, rng, dim):
     np.testing.assert_allclose(centre, places[child], atol=1e-5)
 
 
-@both_types
+@every_width
 @quick
 @given(generators, dims, st.integers(-6, 6), st.integers(-7, 4))
-def test_certain_distances_are_close_lower_bounds(as_int8, rng, dim, size, away):
+def test_certain_distances_are_close_lower_bounds(bits, rng, dim, size, away):
     origins = np.float32(10.0**size) * rng.standard_normal((1, dim), np.float32)
-    level, places, _ = random_level(rng, origins, [32], as_int8, 10.0**size)
+    level, places, _ = random_level(rng, origins, [32], bits, 10.0**size)
     offsets = places - origins
     beside = offsets[3] + 10.0 ** (size + away) * rng.standard_normal(dim)
     # The worst rounding: nearly half a step in each dimension, all of it away from a centre.
@@ -71,13 +72,11 @@ def test_certain_distances_are_close_lower_bounds(as_int8, rng, dim, size, away)
         assert (found >= true - 0.1 * length * (length + np.linalg.norm(offsets, axis=1))).all()
 
 
-@both_types
+@every_width
 @quick
 @given(generators, st.integers(1, 40), dims, st.integers(1, 8), st.sampled_from([0, 0.1, 1e30]))
-def test_routing_opens_the_nearest_groups_and_expects_the_others(
-    as_int8, rng, count, dim, beam, gap
-):
-    router, _, _, parents = random_router(rng, count, dim, beam, as_int8, gap)
+def test_routing_opens_the_nearest_groups_and_expects_the_others(bits, rng, count, dim, beam, gap):
+    router, _, _, parents = random_router(rng, count, dim, beam, bits, gap)
     vector = rng.standard_normal(dim, np.float32)
     to_groups = measured(router.groups, vector, 0, False)[:count]
     to_buckets = np.nanmin([measured(router.buckets, vector, g, False) for g in range(count)], 0)
@@ -100,14 +99,14 @@ def test_routing_opens_the_nearest_groups_and_expects_the_others(
     assert (router.nearest[1, count:] == np.inf).all() and not router.nearest[0].any()
 
 
-@both_types
+@every_width
 @quick
 @given(generators, st.integers(1, 20), dims, st.sampled_from([0.0, 1.5, 1.8, 4.0]))
 def test_home_is_the_nearest_centre_and_the_second_has_the_least_soar_loss(
-    as_int8, rng, count, dim, spill
+    bits, rng, count, dim, spill
 ):
-    router, origins, places, parents = random_router(rng, count, dim, 4, as_int8)
-    vectors, slack = rng.standard_normal((6, dim), np.float32), 1.01 if as_int8 else 1.0001
+    router, origins, places, parents = random_router(rng, count, dim, 4, bits)
+    vectors, slack = rng.standard_normal((6, dim), np.float32), 1.01 if bits < 32 else 1.0001
     buckets, residuals = np.empty((2, 6), np.int32), np.empty((2, 6, dim), np.float32)
     routing.assign(router, vectors, spill, buckets, residuals)
     for vector, home, second, *found in zip(vectors, *buckets, *residuals, strict=True):
@@ -122,11 +121,27 @@ def test_home_is_the_nearest_centre_and_the_second_has_the_least_soar_loss(
         assert losses[second] <= slack * min(losses.values())
 
 
+@every_width
+def test_stored_centres_are_read_back_and_lie_near_the_trained_ones(bits):
+    trained = np.random.default_rng(0).standard_normal((40, 64), np.float32)
+    arrays = level_arrays("own", [trained[:3], trained[3:]], bits) | {"shuffles": trained}
+    found = offsets_of(arrays, "own", 1)[:37]
+    assert np.linalg.norm(found - trained[3:]) <= {4: 0.12, 8: 0.01, 32: 0}[bits] * 8 * 37**0.5
+    np.testing.assert_allclose(arrays["own_squares"][16:53], squared(found, 0), rtol=1e-5)
+
+
+def test_centres_get_the_fewest_bits_that_keep_neighbours_apart():
+    rng = np.random.default_rng(0)
+    apart, spot = rng.standard_normal((40, 64), np.float32), rng.standard_normal(64, np.float32)
+    assert [fewest_bits([spot + size * apart], 4) for size in (1, 0.2, 0.01)] == [4, 8, 32]
+    assert fewest_bits([apart]) == 8
+
+
 @quick
 @given(generators, st.integers(1, 50))
 def test_the_two_steps_of_k_means(rng, count):
     vectors, labels = rng.standard_normal((40, 32), np.float32), np.empty(40, np.int32)
-    level, places, _ = random_level(rng, np.zeros((1, 32), np.float32), [count], False)
+    level, places, _ = random_level(rng, np.zeros((1, 32), np.float32), [count], 32)
     routing.nearest_centres(level, vectors, np.empty(len(places), np.float32), labels)
     assert labels.tolist() == [squared(places, vector).argmin() for vector in vectors]
     sums = places[:count].astype(np.float32)

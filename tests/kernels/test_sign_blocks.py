@@ -23,9 +23,16 @@ class Decoded(NamedTuple):
     constants: np.ndarray
 
 
+def directions_for(dim):
+    """Orthonormal columns."""
+    normal = np.random.default_rng(dim).standard_normal((dim, min(128, dim - 64)))
+    return np.linalg.qr(normal)[0].astype(np.float32)
+
+
 def codec_for(dim, centre=None):
     """A `centre` is folded into the codes. Otherwise the scanner has the centres, all at 0."""
-    return SignBlocks(dim, 16, at_the_origin(dim, 16 if centre is None else 0))
+    panels = np.ascontiguousarray(directions_for(dim).T.reshape(-1, 32, dim).swapaxes(1, 2))
+    return SignBlocks(dim, 16, at_the_origin(dim, 16 if centre is None else 0), panels)
 
 
 def as_record(residuals, at_home=True, centre=None):
@@ -41,17 +48,36 @@ def halves(words):
     return [(half.astype("u4") << 16).view("f4").astype(float) for half in (words >> 16, words)]
 
 
+def signs_in(blocks, count):
+    dim = (blocks.shape[1] - 64) // 2
+    packed = blocks[:, 64:].reshape(len(blocks), -1, 2, 4, 16).transpose(0, 4, 1, 2, 3)
+    groups = np.concatenate([packed & 15, packed >> 4], axis=4).reshape(16 * len(blocks), -1, 1, 16)
+    signs = (groups >> np.arange(4)[:, None] & 1).reshape(-1, dim)[:count]
+    constants, scales = halves(blocks[:, :64].copy().view("<u4").ravel()[:count])
+    return signs, Decoded(scales[:, None] * (2 * signs - 1), constants)
+
+
+def entries_of(record, dim):
+    (count, at_home), words = struct.unpack_from("<II", record), 3 + 3 * dim // 32
+    first = 48 + -(-at_home // 64) * 64 + -(-count // 16) * (64 + 2 * dim)
+    return np.frombuffer(record, "<u4", count * words, first).reshape(count, -1)
+
+
+def sketches_of(record, dim):
+    """Decoded in the rows' own space, and each one's bound."""
+    directions, (widest, at_home) = directions_for(dim), struct.unpack("<fI", record[-32:-24])
+    size, blocks = 64 + 2 * directions.shape[1], -(-at_home // 16)
+    data = np.frombuffer(record[-64 - blocks * size : -64], np.uint8).reshape(blocks, size)
+    vectors, constants = signs_in(data[::-1], at_home)[1]
+    return Decoded(vectors @ directions.T, constants), widest * np.abs(vectors[:, 0])
+
+
 def decoded(record, dim):
     """As docs/format.md says: the rows, their 1-bit and 4-bit codes, and the latter's errors."""
     (count, at_home), size = struct.unpack_from("<II", record), 64 + 2 * dim
     first, blocks = 48 + -(-at_home // 64) * 64, -(-count // 16)
     data = np.frombuffer(record, np.uint8, blocks * size, first).reshape(blocks, size)
-    packed = data[:, 64:].reshape(blocks, -1, 2, 4, 16).transpose(0, 4, 1, 2, 3)
-    groups = np.concatenate([packed & 15, packed >> 4], axis=4).reshape(16 * blocks, -1, 1, 16)
-    signs = (groups >> np.arange(4)[:, None] & 1).reshape(-1, dim)[:count]
-    constants, scales = halves(data[:, :64].copy().view("<u4").ravel()[:count])
-    coarse = Decoded(scales[:, None] * (2 * signs - 1), constants)
-    entries = np.frombuffer(record, "<u4", offset=first + blocks * size).reshape(count, -1)
+    (signs, coarse), entries = signs_in(data, count), entries_of(record, dim)
     planes = np.unpackbits(entries[:, 3:].copy().view(np.uint8), axis=1, bitorder="little")
     low = (planes.reshape(count, -1, 3, 64) << np.arange(3)[:, None]).sum(axis=2)
     scales = halves(entries[:, 2])[1]
@@ -80,7 +106,7 @@ def centre_for(is_folded, rng, dim):
 def refined(scanner, places):
     found = np.empty((len(places), 2, BATCH), np.float32)
     for place, out in zip(places, found, strict=True):
-        exposed(SignScanner.refine)(scanner, np.array([place], "i8"), np.empty(1, "i8"), out)
+        exposed(SignScanner.refine)(scanner, np.array([place], "i8"), out)
     return found[:, :, 0].T.astype(float)
 
 
@@ -95,7 +121,7 @@ def test_codes_and_records_against_numpy(rng, dim, count, is_folded):
     assert struct.unpack_from("<II", record) == (count, homes)
     assert sorted(rows) == list(range(count)) and at_home[rows[:homes]].all()
     assert (np.diff(radii[:homes]) <= 1e-5).all()
-    tiers = np.frombuffer(record, "<f4", 8, 8) / radii[np.arange(8) * homes // 8]
+    tiers = np.frombuffer(record[-64:], "<f4", 8) / radii[np.arange(8) * homes // 8]
     assert not homes or ((tiers >= 1) & (tiers < 1.0001)).all()
     postings = codec_for(dim).postings(BUCKET << 32 | LAST_ROW, np.frombuffer(record, np.uint8))
     assert postings.tolist() == (BUCKET << 32 | rows.astype(int)).tolist()
@@ -120,9 +146,9 @@ def test_the_proofs_bounds_against_numpy(rng, dim, count):
     rows, coarse, fine, errors = decoded(record, dim)
     own = residuals[rows].astype(float).reshape(count, -1, 64)
     units = own / np.linalg.norm(own, axis=2, keepdims=True)
-    words = np.frombuffer(record, "<u4")[-count * (3 + 3 * dim // 32) :].reshape(count, -1)
+    words = entries_of(record, dim)
     for vectors, deviations, stored, step in (
-        (coarse.vectors, 2.08, list(record[48:][:count]), np.linalg.norm(coarse[0], axis=1) / 250),
+        (coarse.vectors, 2.35, list(record[48:][:count]), np.linalg.norm(coarse[0], axis=1) / 250),
         (fine.vectors, 3.4, words[:, 2] >> 16 & 255, errors / 255),
     ):
         error = vectors.reshape(own.shape) - own
@@ -132,6 +158,41 @@ def test_the_proofs_bounds_against_numpy(rng, dim, count):
         assert (bound <= stored * step * 1.00001).all() and (
             stored * step < bound + 1.2 * step
         ).all()
+
+
+@quick
+@given(generators, st.sampled_from([128, 320]), st.integers(1, 90))
+def test_sketches_and_their_bounds_against_numpy(rng, dim, count):
+    residuals, centre = rng.standard_normal((count, dim), np.float32), centre_for(True, rng, dim)
+    record = as_record(residuals, np.arange(count) % 5 < 4, centre)
+    (vectors, constants), bounds = sketches_of(record, dim)
+    own, directions = residuals[decoded(record, dim)[0][: len(vectors)]], directions_for(dim)
+    assert len(vectors) == count - count // 5
+    assert np.array_equal(np.sign(vectors @ directions), np.sign(own @ directions))
+    squares, along = (own.astype(float) ** 2).sum(axis=1), (vectors * own).sum(axis=1)
+    exact = 2 * along - squares + 2 * vectors @ centre
+    np.testing.assert_allclose(constants, exact, rtol=0.008, atol=1e-4 * dim)
+    across = np.linalg.norm(vectors - own * (along / squares)[:, None], axis=1)
+    needed = 2.35 * across / np.sqrt(dim - 2) + np.abs(along - squares) / np.sqrt(squares)
+    assert (constants <= exact).all() and 0.99 < (needed / bounds).max() <= 1
+
+
+@quick
+@given(generators, st.sampled_from([128, 320]), st.integers(1, 90), st.sampled_from([2.35, 4.7]))
+def test_a_proof_drops_the_rows_whose_sketches_are_out_of_reach(rng, dim, count, deviations):
+    centre, away = centre_for(True, rng, dim), rng.standard_normal(dim)
+    record = as_record(rng.standard_normal((count, dim)), True, centre)
+    (vectors, constants), bounds = sketches_of(record, dim)
+    estimates, halves = (
+        away @ away - 2 * vectors @ (away + centre) + constants,
+        bounds * deviations / 2.35,
+    )
+    least = np.sqrt(halves**2 + estimates.clip(0)) - halves
+    reach = float(np.median(least))
+    scanner, read, _, places = filtered(record, away + centre, reach, deviations, centre, True)
+    passed = np.unpackbits(scanner.screened[0].view(np.uint8), count=read, bitorder="little") > 0
+    assert passed[least[:read] <= reach].all() and passed[places].all()
+    assert not passed[least[:read] > reach + 0.1 * np.sqrt(dim)].any()  # the query is rounded
 
 
 @quick
@@ -195,7 +256,7 @@ def test_a_scan_reads_its_own_bucket_and_refuses_a_record_of_the_wrong_size():
     assert filtered(record, query, np.inf, 3.0)[1] == 20
     assert filtered(record, query, np.inf, 3.0, proves=True)[1] == 7
     assert filtered(record, query, np.inf, 3.0, filed_under=BUCKET + 1 << 32)[1] == 0
-    for damaged in (record[:-4], b"\x15" + record[1:]):
+    for damaged in (record[:-4], b"\x25" + record[1:]):
         assert filtered(damaged, query, np.inf, 3.0)[1] == -1
 
 
@@ -205,7 +266,7 @@ def test_a_proof_reads_the_eighths_that_hold_a_row_far_enough_from_the_centre(rn
     residuals = rng.standard_normal((count, 64)) * rng.random((count, 1))
     far = (np.linalg.norm(residuals, axis=1) >= least).sum()
     record = as_record(residuals)
-    read = filtered(record, np.ones(64), np.inf, 3.0, proves=True, least_radius=least)[1]
+    read = filtered(record, np.ones(64), 1.0, 3.0, proves=True, to_centre=(least + 1) ** 2)[1]
     assert far <= read <= far + count / 8 + 1
 
 

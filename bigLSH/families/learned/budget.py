@@ -53,8 +53,10 @@ def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:
 
 
 def proof_deviations(miss: float) -> tuple[float, float]:
-    """A proof loses a neighbour only if the error of its 1-bit or its fine code passes these."""
-    return _tail_mean((1 - _FINE_PROOF_SHARE) * miss), _tail_mean(_FINE_PROOF_SHARE * miss)
+    """A proof loses a neighbour only if the error of its sketch or of its 1-bit code passes the
+    first of these, or that of its fine code the second.
+    """
+    return _tail_mean((1 - _FINE_PROOF_SHARE) / 2 * miss), _tail_mean(_FINE_PROOF_SHARE * miss)
 
 
 def _tail_mean(chance: float) -> float:

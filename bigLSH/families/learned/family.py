@@ -8,7 +8,8 @@ import numpy as np
 from bigLSH import costs
 from bigLSH.codecs.base import Records, SortedBlocks
 from bigLSH.codecs.residuals import ResidualCodec
-from bigLSH.codecs.sign_blocks import RADIUS, SignBlocks
+from bigLSH.codecs.sign_blocks import SignBlocks
+from bigLSH.codecs.sketches import RADIUS
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Answering, Family, Hashed, Method, Plan, Sample
 from bigLSH.families.learned import budget, calibration, training
@@ -67,7 +68,9 @@ class Learned(Family):
     @lazy
     def codec(self) -> ResidualCodec:
         centres = self.model.centres() if self.arrays else None
-        return SignBlocks(_padded(self.dim), self.plan["centres"], centres)
+        return SignBlocks(
+            _padded(self.dim), self.plan["centres"], centres, self.arrays.get("sketched")
+        )
 
     def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
         arrays = self.metric.fit_space(sample.points) | draw_rotations(_padded(self.dim), rng)

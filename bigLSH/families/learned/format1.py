@@ -19,7 +19,7 @@ from bigLSH.families.learned.family import Learned
 from bigLSH.families.random import aimed_recall
 from bigLSH.kernels.probers.gap_rule import GapRule
 from bigLSH.kernels.request import ALL, Request
-from bigLSH.kernels.simd.code_dot import as_byte_panels
+from bigLSH.kernels.simd.code_dot import as_panels
 from bigLSH.kernels.simd.lanes import LANES
 from bigLSH.lazy import lazy
 from bigLSH.metrics import Arrays
@@ -45,7 +45,7 @@ def _as_present(old: Arrays) -> Arrays:
         "group_steps": none,
         "group_squares": np.where(padded_groups < len(groups), 0, np.inf).astype(np.float32),
         "group_firsts": np.array([0, len(padded_groups)]),
-        "bucket_panels": as_byte_panels(old["offsets"]),
+        "bucket_panels": as_panels(old["offsets"].view(np.uint8) ^ 128, 8),
         "bucket_steps": old["steps"],
         "bucket_squares": np.where(is_real, old["squares"], np.inf),
         "bucket_firsts": old["first_buckets"],

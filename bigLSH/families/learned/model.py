@@ -5,18 +5,21 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bigLSH.codecs.residuals import Centres
+from bigLSH.codecs.residuals import NORMAL_STEP, Centres
+from bigLSH.codecs.sketches import sketch_bits
 from bigLSH.kernels import routing
+from bigLSH.kernels.linear import PANEL
 from bigLSH.kernels.rotation import BLOCK_PANEL, BlockRotation, Mixing, mix_rows, rotate_rows
 from bigLSH.kernels.routing import Level, Router
-from bigLSH.kernels.simd.code_dot import as_byte_panels
+from bigLSH.kernels.simd.code_dot import ZERO, as_panels, from_panels
 from bigLSH.kernels.simd.lanes import LANES, aligned
 from bigLSH.metrics import Arrays, Metric
 from bigLSH.sets import Points
 
 _WHOLE_ROTATION = 128  # dimensions; more are rotated in blocks of BLOCK_PANEL
-# Centres are kept as int8 unless that moves too many by this share of the way to a neighbour.
-_ROUNDING_SHARE, _BADLY_ROUNDED = 0.04, 0.01
+# Centres are kept in so many bits unless that moves too many by this share of the way to a
+# neighbour. Four are worth more error: they halve what a query reads to find its buckets.
+_ROUNDING_SHARES, _BADLY_ROUNDED = {4: 0.3, 8: 0.04}, 0.01
 # One rounding of a query serves all buckets, unless many centres are this much nearer to each
 # other than to the middle of the data.
 _CROWDED_RATIO, _CROWDED_SHARE = 8, 0.1
@@ -26,25 +29,40 @@ _NO_STEPS = np.zeros(0, np.float32)
 def draw_rotations(dim: int, rng: np.random.Generator) -> Arrays:
     rounds, block = 4 if dim <= LANES**3 else 6, dim if dim <= _WHOLE_ROTATION else BLOCK_PANEL
     shuffles = np.array([rng.permutation(dim) for _ in range(rounds)], np.uint32)
-    columns = _uniform_rotations(dim // block, block, rng).reshape(
-        dim // block, block, -1, BLOCK_PANEL
-    )
-    rotation = np.ascontiguousarray(columns.swapaxes(1, 2)).reshape(-1, block, BLOCK_PANEL)
-    matrices = _uniform_rotations(rounds, LANES, rng)
-    return {"shuffles": shuffles, "matrices": matrices, "rotation": rotation}
+    return {
+        "shuffles": shuffles,
+        "rotation": _in_panels(_orthonormal(dim // block, block, block, rng), BLOCK_PANEL),
+        "matrices": _orthonormal(rounds, LANES, LANES, rng),
+        "sketched": _in_panels(_orthonormal(1, dim, sketch_bits(dim), rng), PANEL),
+    }
 
 
-def _uniform_rotations(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+def _orthonormal(count: int, rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
     """QR of Gaussians is uniform once R's diagonal is positive (Mezzadri, 2007)."""
     with threadpool_limits(1):  # the same bits on any machine's number of cores
-        q, r = np.linalg.qr(rng.standard_normal((count, size, size)))
+        q, r = np.linalg.qr(rng.standard_normal((count, rows, columns)))
     return (q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]).astype(np.float32)
 
 
-def rounded(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows as int8 levels, and the step of each."""
-    steps = (np.abs(offsets).max(axis=1).clip(1e-30) / 127).astype(np.float32)
-    return np.rint(offsets / steps[:, None]).astype(np.int8), steps
+def _in_panels(matrices: np.ndarray, width: int) -> np.ndarray:
+    count, rows, columns = matrices.shape
+    panels = matrices.reshape(count, rows, columns // width, width).swapaxes(1, 2)
+    return np.ascontiguousarray(panels).reshape(-1, rows, width)
+
+
+def rounded(offsets: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows as unsigned codes, and the step of each. A code's level is itself less `ZERO[bits]`."""
+    if bits == 8:
+        steps = np.abs(offsets).max(axis=1) / 127
+    else:
+        steps = NORMAL_STEP * np.sqrt(np.square(offsets, dtype=np.float64).mean(axis=1))
+    steps = steps.clip(1e-32).astype(np.float32)
+    codes = np.rint(offsets / steps[:, None] + ZERO[bits]).clip(0, 2**bits - 1)
+    return codes.astype(np.uint8), steps
+
+
+def _decoded(codes: np.ndarray, steps: np.ndarray, bits: int) -> np.ndarray:
+    return (codes - np.float32(ZERO[bits])) * steps[:, None]
 
 
 def _to_neighbours(offsets: np.ndarray) -> np.ndarray:
@@ -56,24 +74,32 @@ def _to_neighbours(offsets: np.ndarray) -> np.ndarray:
     return apart.min(axis=1)
 
 
-def bear_rounding(members: list[np.ndarray]) -> bool:
-    badly = 0
-    for offsets in members:
-        levels, steps = rounded(offsets)
-        errors = np.square(offsets - levels * steps[:, None], dtype=np.float64).sum(axis=1)
-        badly += int(np.count_nonzero(errors > _ROUNDING_SHARE**2 * _to_neighbours(offsets)))
-    return badly <= _BADLY_ROUNDED * sum(map(len, members))
+def fewest_bits(members: list[np.ndarray], least: int = 8) -> int:
+    """That these centres can be kept in."""
+    apart = [_to_neighbours(offsets) for offsets in members]
+    for bits, share in _ROUNDING_SHARES.items():
+        badly = 0
+        for offsets, own in zip(members, apart, strict=True) if bits >= least else ():
+            errors = np.square(offsets - _decoded(*rounded(offsets, bits), bits), dtype=np.float64)
+            badly += int(np.count_nonzero(errors.sum(axis=1) > share**2 * own))
+        if bits >= least and badly <= _BADLY_ROUNDED * sum(map(len, members)):
+            return bits
+    return 32
 
 
-def level_arrays(name: str, members: list[np.ndarray], as_int8: bool) -> Arrays:
+def bits_of(arrays: Arrays, name: str) -> int:
+    return arrays[f"{name}_panels"][0].nbytes // (2 * arrays["shuffles"].shape[1])
+
+
+def level_arrays(name: str, members: list[np.ndarray], bits: int) -> Arrays:
     """`members` has each parent's centres, as offsets from it."""
     parts: list[tuple[np.ndarray, ...]] = []
     for own in members:
         offsets = np.pad(own.astype(np.float32), ((0, -len(own) % LANES), (0, 0)))
         panels, steps = offsets.reshape(-1, LANES, own.shape[1]).swapaxes(1, 2), _NO_STEPS
-        if as_int8:
-            levels, steps = rounded(offsets)
-            panels, offsets = as_byte_panels(levels), levels * steps[:, None]
+        if bits < 32:
+            codes, steps = rounded(offsets, bits)
+            panels, offsets = as_panels(codes, bits), _decoded(codes, steps, bits)
         squares = np.einsum("ij,ij->i", offsets, offsets)
         squares[len(own) :] = np.inf
         parts.append((panels.reshape(len(panels), -1), steps, squares))
@@ -98,8 +124,8 @@ def offsets_of(arrays: Arrays, name: str, parent: int) -> np.ndarray:
     )
     if not len(steps):
         return panels.reshape(len(panels), -1, LANES).swapaxes(1, 2).reshape(stop - first, -1)
-    levels = panels.reshape(len(panels), -1, LANES, 4).swapaxes(1, 2).reshape(stop - first, -1)
-    return (levels ^ 128).view(np.int8) * steps[first:stop, None]
+    bits = bits_of(arrays, name)
+    return _decoded(from_panels(panels, bits), steps[first:stop], bits)
 
 
 class Model:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bigLSH.dataset.dataset import Dataset
-from bigLSH.families.learned.model import Model, bear_rounding, level, level_arrays, offsets_of
+from bigLSH.families.learned.model import Model, fewest_bits, level, level_arrays, offsets_of
 from bigLSH.kernels import routing
 from bigLSH.resources import map_ahead
 
@@ -35,14 +35,14 @@ def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, thr
 
     wanted = math.ceil(math.sqrt(count))
     groups = kmeans(sample(rows, _ROWS_A_GROUP * wanted, rng), wanted, rng)
-    as_int8 = bear_rounding([groups])
+    bits = fewest_bits([groups])
 
     def label(block: np.ndarray) -> np.ndarray:
-        return _nearest(model.mixed(data.take(block)), groups, as_int8)
+        return _nearest(model.mixed(data.take(block)), groups, bits)
 
     labels = np.concatenate(list(map_ahead(label, blocks, threads)))
     used, sizes = np.unique(labels, return_counts=True)
-    arrays |= level_arrays("group", [groups[used]], as_int8)
+    arrays |= level_arrays("group", [groups[used]], bits)
     origins = arrays["origins"] = offsets_of(arrays, "group", 0)[: len(used)].copy()
     owned, seeds = (
         np.split(rows[np.argsort(labels, kind="stable")], sizes.cumsum()),
@@ -55,15 +55,15 @@ def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, thr
         return kmeans(vectors, share, seeds[group]).astype(np.float32)
 
     members = list(map_ahead(split, range(len(used)), threads))
-    as_int8 = bear_rounding(members)
-    arrays |= level_arrays("bucket", members, as_int8)
+    bits = fewest_bits(members, least=4)
+    arrays |= level_arrays("bucket", members, bits)
     for _ in range(_REFINEMENTS if 4 * count * model.dim <= _MOST_REFINED_BYTES else 0):
         members = _refined(data, model, members, blocks, threads)
-        arrays |= level_arrays("bucket", members, as_int8)
+        arrays |= level_arrays("bucket", members, bits)
 
 
-def _nearest(vectors: np.ndarray, centres: np.ndarray, as_int8: bool) -> np.ndarray:
-    own = level(level_arrays("own", [centres], as_int8), "own", np.zeros_like(centres[:1]))
+def _nearest(vectors: np.ndarray, centres: np.ndarray, bits: int) -> np.ndarray:
+    own = level(level_arrays("own", [centres], bits), "own", np.zeros_like(centres[:1]))
     labels = np.empty(len(vectors), np.int32)
     routing.nearest_centres(own, vectors, np.empty(len(own.squares), np.float32), labels)
     return labels
@@ -72,9 +72,9 @@ def _nearest(vectors: np.ndarray, centres: np.ndarray, as_int8: bool) -> np.ndar
 def kmeans(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """At most `count` centres, none of them empty."""
     centres = vectors[rng.choice(len(vectors), min(count, len(vectors)), replace=False)]
-    as_int8 = bear_rounding([centres])
+    bits = fewest_bits([centres])
     for _ in range(_ITERATIONS):
-        labels = _nearest(vectors, centres, as_int8)
+        labels = _nearest(vectors, centres, bits)
         sums, sizes = np.zeros_like(centres), np.bincount(labels, minlength=len(centres))
         routing.add_to_sums(vectors, labels, sums)
         centres = sums / sizes.clip(1)[:, None].astype(np.float32)

@@ -55,6 +55,6 @@ def draw(
 def made_up(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Points on a line from each row: beside it, between rows, deep inside the data and outside."""
     another, middle = np.roll(rows, 1, axis=0), rows.mean(axis=0)
-    lines = (another, 0.01, 0.2), (another, 0.4, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
+    lines = (another, 0.01, 0.2), (another, 0.5, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
     shape = len(rows), 1
     return [rows + rng.uniform(low, high, shape) * (end - rows) for end, low, high in lines]

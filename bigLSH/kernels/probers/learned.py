@@ -151,7 +151,7 @@ class LearnedProber(Prober[StopRule]):
         probe.to_centre = key - self._spread(slot, self.spreads[bucket])
         probe.key = math.sqrt(max(0.0, key))
         if rule.proves:  # which has lower bounds
-            probe.least_radius = math.sqrt(probe.to_centre) - reach
+            probe.reach, probe.screened = reach, 0
         else:
             size = router.roundings[slot, self.group_of_panel[bucket // LANES]]
             probe.to_centre_error = (

@@ -37,6 +37,7 @@ from bigLSH.kernels.simd.machine import I8, I32, I64, address_of, call
 
 LINE, _PAIRS = ir.VectorType(I8, 64), ir.VectorType(ir.IntType(16), 32)
 _ZEROS = WORDS(None)
+ZERO = {4: 7.5, 8: 128}  # where it lies among codes of so many bits
 
 
 def pick(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
@@ -169,19 +170,30 @@ def round_query(offset: np.ndarray, rounded: np.ndarray) -> tuple[float, float, 
     """Write `offset` / size as int8. Return its squared length, that size and the levels' sum."""
     source, target = address_of(offset), address_of(rounded)
     tops = squares = levels = splat(0.0)
-    for i in range(0, len(offset), LANES):
-        values = load(source + 4 * i)
-        tops, squares = larger(tops, absolute(values)), multiply_add(values, values, squares)
-    size = max(highest(tops) / 127, 1e-30)
-    inverse = splat(1 / size)
-    for i in range(0, len(offset), LANES):
-        whole = nearest_whole(load(source + 4 * i) * inverse)
-        store_int8(target + i, whole)
-        levels = levels + whole
-    return total(squares), size, total(levels)
+    for i in range(0, len(offset), 2 * LANES):
+        a, b = load(source + 4 * i), load(source + 4 * i + 64)
+        tops = larger(tops, larger(absolute(a), absolute(b)))
+        squares = squares + multiply_add(a, a, b * b)
+    size = max(highest(tops), np.float32(127e-30))
+    inverse = splat(np.float32(127) / size)
+    for i in range(0, len(offset), 2 * LANES):
+        a = nearest_whole(load(source + 4 * i) * inverse)
+        b = nearest_whole(load(source + 4 * i + 64) * inverse)
+        store_int8(target + i, a)
+        store_int8(target + i + LANES, b)
+        levels = levels + (a + b)
+    return total(squares), float(np.float64(size)) * (1 / 127), total(levels)
 
 
-def as_byte_panels(rows: np.ndarray) -> np.ndarray:
-    """int8 rows, 16 a panel, as the lines of row + 128."""
-    levels = (rows.view(np.uint8) ^ 128).reshape(-1, LANES, rows.shape[1] // 4, 4)
-    return np.ascontiguousarray(levels.swapaxes(1, 2)).reshape(len(levels), -1)
+def as_panels(codes: np.ndarray, bits: int) -> np.ndarray:
+    """Rows of uint8 codes with 4 or 8 bits, as a row for each panel."""
+    fours = np.ascontiguousarray(codes).view(np.uint32)
+    words = fours if bits == 8 else fours[:, ::2] | fours[:, 1::2] << 4
+    lines = np.ascontiguousarray(words.reshape(-1, LANES, words.shape[1]).swapaxes(1, 2))
+    return lines.reshape(len(lines), -1).view(np.uint8)
+
+
+def from_panels(panels: np.ndarray, bits: int) -> np.ndarray:
+    words = panels.view(np.uint32).reshape(len(panels), -1, LANES).swapaxes(1, 2)
+    fours = words if bits == 8 else np.stack([words, words >> 4], axis=3) & 0x0F0F0F0F
+    return np.ascontiguousarray(fours).reshape(LANES * len(panels), -1).view(np.uint8)

@@ -25,21 +25,17 @@ _ARRAY_WORDS = 4  # its address, and up to three lengths
 
 
 class _Field:
+    """Python reads what it last set, which costs no call."""
+
     def __init__(self, name: str, kind: Any, word: int) -> None:
         self.name, self.kind, self.word = name, kind, word
         self._packer = struct.Struct(_SCALARS[kind][0]) if kind in _SCALARS else None
 
-    def __get__(self, owner: Any, _: type | None = None) -> Any:
-        if owner is None:
-            return self
-        if self._packer:
-            return self.kind(self._packer.unpack_from(owner._words, 8 * self.word)[0])
-        return owner._held[self.name]
-
     def __set__(self, owner: Any, value: Any) -> None:
         words = owner._words
         if self._packer:
-            self._packer.pack_into(words, 8 * self.word, self.kind(value))
+            value = vars(owner)[self.name] = self.kind(value)
+            self._packer.pack_into(words, 8 * self.word, value)
             return
         if self.kind is np.ndarray:
             assert value.flags.c_contiguous and value.ndim < _ARRAY_WORDS
@@ -49,7 +45,16 @@ class _Field:
         else:
             form, words[self.word] = value._numba_type_, value._address
         assert owner._forms.setdefault(self.name, form) == form, "a field keeps its first type"
-        owner._held[self.name] = value
+        vars(owner)[self.name] = value
+
+
+class _Variable(_Field):
+    """A number that a kernel may have set."""
+
+    def __get__(self, owner: Any, _: type | None = None) -> Any:
+        if owner is None or self._packer is None:
+            return self
+        return self.kind(self._packer.unpack_from(owner._words, 8 * self.word)[0])
 
 
 @dataclass_transform()
@@ -63,20 +68,21 @@ class Struct:
     _defaults: ClassVar[dict[str, Any]] = {}
     _size: ClassVar[int] = 0
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, is_constant: bool = False) -> None:
+        """No kernel sets the numbers of one that `is_constant`."""
         super().__init_subclass__()
         cls._fields, cls._defaults = dict(cls._fields), dict(cls._defaults)
         for name, kind in inspect.get_annotations(cls).items():
             if name in vars(cls):
                 cls._defaults[name] = vars(cls)[name]
-            cls._fields[name] = _Field(name, kind, cls._size)
+            field = _Variable if kind in _SCALARS and not is_constant else _Field
+            cls._fields[name] = field(name, kind, cls._size)
             cls._size += _ARRAY_WORDS if kind is np.ndarray else 1
             setattr(cls, name, cls._fields[name])
 
     def __init__(self, *ordered: Any, **named: Any) -> None:
         self._words = array.array("q", bytes(8 * self._size))
         self._address = self._words.buffer_info()[0]
-        self._held: dict[str, Any] = {}
         self._forms: dict[str, Any] = {}
         values = self._defaults | dict(zip(self._fields, ordered, strict=False)) | named
         assert len(values) == len(self._fields)

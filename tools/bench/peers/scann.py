@@ -35,13 +35,14 @@ class Design:
 
 def _designs(data: Dataset) -> list[Design]:
     few, usual = (round(factor * math.sqrt(data.rows)) for factor in (1, 3))
-    by_product = data.metric != "euclidean"  # ScaNN has its loss and SOAR for no other distance
+    by_product = data.metric != "euclidean"  # ScaNN has its loss, SOAR and PCA for no other
     design = partial(Design, anisotropic=by_product)
     designs = [design(usual), design(few)]
     if by_product:
         designs += [Design(usual), design(usual, soar=True), design(few, soar=True)]
     if data.dim >= WIDE:
-        designs += [design(usual, block=4, soar=by_product), design(usual, pca=data.dim // 3)]
+        designs.append(design(usual, block=4, soar=by_product))
+        designs += [design(usual, pca=data.dim // 3)] if by_product else []
     return designs
 
 
