@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bigLSH.kernels.shingles import hash_windows
 from bigLSH.sets import places_of, starts_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -19,7 +20,6 @@ _ROUNDS = (
     (np.uint64(27), np.uint64(0x94D049BB133111EB)),
 )
 _ONE = np.uint64(1)
-_TILE = 1 << 15  # units at a time, so that temporaries stay in cache
 
 # Listed, so that a new Unicode version cannot change what a word is.
 _SPACES = [*range(9, 14), *range(28, 33), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B)]
@@ -35,16 +35,10 @@ def hash_strings(strings: Sequence[str]) -> np.ndarray:
 def hash_shingles(texts: Sequence[str], words: bool, span: int) -> tuple[np.ndarray, np.ndarray]:
     """The hashes of all shingles, text after text, and how many each text has."""
     units, lengths = _words(texts) if words else _code_points(texts)
-    hashes = _hash_windows(units, span)
-    starts = starts_of(lengths)[:-1]
-    short = (lengths > 0) & (lengths < span)
-    if short.any():
-        hashes[starts[short]] = _hash_runs(units[np.repeat(short, lengths)], lengths[short])
-    counts = np.where(short, 1, np.maximum(lengths - span + 1, 0))
-    # A text's last windows reach into the next text.
-    runs = np.column_stack([counts, lengths - counts]).ravel()
-    inside = np.repeat(np.tile([True, False], len(lengths)), runs)
-    return hashes[inside].view(np.int64), counts
+    counts = np.maximum(lengths - span + 1, lengths > 0)
+    hashes = np.empty(counts.sum(), np.uint64)
+    hash_windows(units, starts_of(lengths), _multipliers(span), starts_of(counts), hashes)
+    return hashes.view(np.int64), counts
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -84,16 +78,3 @@ def _hash_runs(units: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     filled = lengths > 0
     sums[filled] = np.add.reduceat(terms, starts[filled])
     return _mix(sums)
-
-
-def _hash_windows(units: np.ndarray, span: int) -> np.ndarray:
-    """The hash of the `span` units from each place, where there are that many."""
-    hashes = np.zeros(len(units), np.uint64)
-    multipliers = _multipliers(span)
-    for start in range(0, len(units) - span + 1, _TILE):
-        tile = units[start : start + _TILE + span - 1] + _ONE
-        sums = hashes[start : start + len(tile) - span + 1]
-        for place, multiplier in enumerate(multipliers):
-            sums += tile[place : place + len(sums)] * multiplier
-        _mix(sums)
-    return hashes

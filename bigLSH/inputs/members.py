@@ -14,6 +14,7 @@ from bigLSH.inputs.hashing import hash_shingles, hash_strings
 from bigLSH.inputs.limits import MAX_LINE, too_long
 from bigLSH.inputs.parts import Faults, batched, shown
 from bigLSH.inputs.reading import Reading, flag, parse_shingle
+from bigLSH.kernels.shingles import drop_repeats
 from bigLSH.sets import Sets, concatenate, starts_of
 
 _BATCH_BYTES = 1_000_000  # stays in cache
@@ -49,13 +50,8 @@ def sorted_sets(values: np.ndarray, counts: np.ndarray) -> Sets:
     offsets = starts_of(counts)
     for start, end in pairwise(offsets.tolist()):  # many times faster than one lexsort
         values[start:end].sort()
-    fresh = np.ones(len(values) + 1, bool)
-    np.not_equal(values[1:], values[:-1], out=fresh[1:-1])
-    fresh[offsets] = True
-    repeats = np.flatnonzero(~fresh)
-    if not len(repeats):
-        return Sets(values, offsets)
-    return Sets(values[fresh[:-1]], offsets - np.searchsorted(repeats, offsets))
+    drop_repeats(values, offsets)
+    return Sets(values[: offsets[-1]], offsets)
 
 
 def _normalized(text: str) -> str:

@@ -62,6 +62,7 @@ def test_sampled_keys(rng, shape, dim):
 @given(generators, shapes, st.integers(1, 6), st.sets(st.integers(-(2**63), 2**63 - 1)))
 def test_minhash_keys(rng, shape, digits, members):
     (tables, hashes), digits = shape, min(digits, shape[1])
+    members |= set(rng.integers(2**62, size=rng.choice([0, 2 * tables * hashes + 9])).tolist())
     seeds, values = rng.integers(0, 2**64, shape, np.uint64), np.array([*members], np.int64)
     minima = mix(mix(values.view(np.uint64)) ^ seeds[..., None]).min(axis=2, initial=2**64 - 1)
     expected, bits = np.zeros(tables, np.uint64), 31 // digits

@@ -17,9 +17,11 @@ from bigLSH.kernels.simd.compiler import inline, kernel, step
 from bigLSH.kernels.simd.machine import pointer
 from bigLSH.kernels.stages import Prober
 
+_GREATEST = np.uint64(2**64 - 1)
+
 
 @inline
-def _mix(word: np.uint64) -> np.uint64:
+def mix(word: np.uint64) -> np.uint64:
     """A bijection in which each input bit changes each output bit half the time."""
     word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -27,13 +29,32 @@ def _mix(word: np.uint64) -> np.uint64:
 
 
 @step
+def _minima_of_many(address: int, size: int, seeds: np.ndarray, minima: np.ndarray) -> None:
+    """Vector lanes go along the members here, and the minima stay in registers."""
+    values, last = pointer(address, np.uint64), len(seeds) - 1
+    for a in range(0, len(seeds), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        least_a = least_b = least_c = least_d = _GREATEST
+        for j in range(size >> 3):
+            value = mix(values[j])
+            least_a = min(least_a, mix(value ^ seeds[a]))
+            least_b = min(least_b, mix(value ^ seeds[b]))
+            least_c = min(least_c, mix(value ^ seeds[c]))
+            least_d = min(least_d, mix(value ^ seeds[d]))
+        minima[a], minima[b], minima[c], minima[d] = least_a, least_b, least_c, least_d
+
+
+@step
 def _minima(address: int, size: int, seeds: np.ndarray, minima: np.ndarray) -> None:
     values = pointer(address, np.uint64)
-    minima[:] = np.uint64(0xFFFFFFFFFFFFFFFF)
+    if size >> 3 >= 2 * len(seeds):
+        _minima_of_many(address, size, seeds, minima)
+        return
+    minima[:] = _GREATEST
     for j in range(size >> 3):
-        value = _mix(values[j])
+        value = mix(values[j])
         for i in range(len(seeds)):
-            minima[i] = min(minima[i], _mix(value ^ seeds[i]))
+            minima[i] = min(minima[i], mix(value ^ seeds[i]))
 
 
 @inline
@@ -43,7 +64,7 @@ def _key(minima: np.ndarray, digits: int) -> int:
     for digit in range(digits):
         mixed = np.uint64(0)
         for i in range(digit * len(minima) // digits, (digit + 1) * len(minima) // digits):
-            mixed = _mix(mixed ^ minima[i])
+            mixed = mix(mixed ^ minima[i])
         key = key << bits | int(np.int64(mixed >> np.uint64(64 - bits)))
     return key
 
