@@ -20,6 +20,9 @@ BUCKET, SWEPT_BUCKET = 400.0, 60.0  # of residual codes: met in order of distanc
 CODE_BYTE = 0.15
 PROOF_OVER_SCAN = 2.0  # its wide margins pass many rows on to be refined and fetched
 
+# Joining sets on their rarest members.
+PREFIX_SETUP, FILED_MEMBER, COUNTED_POSTING, SKETCH = 1e8, 60.0, 2.0, 30.0
+
 # Writing. A projection is one multiplication of a row's value by a direction's.
 WRITTEN_BYTE = 2.0
 HASH, PROJECTION, SORTED_POSTING = 2.0, 0.02, 33.0

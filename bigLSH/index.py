@@ -288,9 +288,8 @@ class Index:
         group. A kept row is its own group, at distance 0.
         """
         require_duplicates(self._reader.manifest().settings["metric"])
-        folder = self._scratch or self.path.parent
         terms = r, recall, guarantee, threads, where, only, exclude
-        return dedup.Dedup(self._asking.join(self._reader.view(), *terms), folder).groups()
+        return dedup.Dedup(self._asking.join(self._reader.view(), *terms)).groups()
 
     @overload
     def add(
@@ -478,9 +477,11 @@ class Index:
 
     @lazy
     def _asking(self) -> Asking:
-        return Asking(
-            self.path, self._budget, self._threads, Progress(self._keywords.get("progress"))
+        progress, scratch = (
+            Progress(self._keywords.get("progress")),
+            self._scratch or self.path.parent,
         )
+        return Asking(self.path, self._budget, self._threads, progress, scratch)
 
     @property
     def _scratch(self) -> Path | None:

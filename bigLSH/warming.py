@@ -15,10 +15,16 @@ import numpy as np
 from bigLSH import families
 from bigLSH.errors import MissingExtra
 from bigLSH.fields.conditions import Condition
-from bigLSH.kernels.request import NEAREST, Request
+from bigLSH.inputs.hashing import hash_shingles
+from bigLSH.kernels.request import ALL, NEAREST, Request
+from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.metrics import METRICS, Metric
+from bigLSH.progress import Progress
 from bigLSH.resources import now
 from bigLSH.searching import engine
+from bigLSH.searching.join import Join
+from bigLSH.searching.rare_members import RareMembers
+from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
 from bigLSH.settings import Settings
 from bigLSH.store import disk
@@ -62,6 +68,8 @@ def rehearse(
             ids = np.arange(len(points))[::-1]  # so that they need a table
             with build(points, folder, ids=ids, progress=False, **alike) as index:
                 _read(index, points[:_BATCH])
+            if metric.kind == "sets":
+                _shingle_and_join(Reader(Path(folder)).view())
             if with_changes:
                 with type(index)(folder, "r+") as index:
                     _change(index, points, family.is_calibrated)
@@ -85,6 +93,14 @@ def _read(index: Any, queries: Any) -> None:
     list(index.neighbours(1, recall=1, threads=1))  # a batch that is large enough for a sieve
     index.get([0])
     index.verify()
+
+
+def _shingle_and_join(view: View) -> None:
+    for words in (False, True):
+        hash_shingles(["a text"], words, 2)
+    request = Request(ALL, view.everything, 1.0, limit=0.0)
+    join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
+    RareMembers(join).any_later(np.arange(1), view.everything)
 
 
 def _change(index: Any, points: Any, calibrates: bool) -> None:

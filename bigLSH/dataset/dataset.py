@@ -54,10 +54,10 @@ class Dataset:
         return self.points.take(rows)
 
     def live_blocks(
-        self, size: int, masked: RowBitmap | None = None
+        self, size: int, masked: RowBitmap | None = None, first: int = 0
     ) -> Iterator[tuple[np.ndarray, Points]]:
         """(rows, their points) in order, about `size` bytes at a time."""
-        for run in self.points.runs(range(self.manifest.rows), size, 64):
+        for run in self.points.runs(range(first, self.manifest.rows), size, 64):
             self.points.read_ahead(run)
             rows = np.arange(run.start, run.stop)
             if len(rows := rows[(masked or self.deleted).lacks(rows)]):

@@ -31,9 +31,11 @@ _MOST_PLANS = 256
 class Asking:
     """An open index's queries."""
 
-    def __init__(self, folder: Path, budget: Budget, threads: int, progress: Progress) -> None:
+    def __init__(
+        self, folder: Path, budget: Budget, threads: int, progress: Progress, scratch: Path
+    ) -> None:
         self.narrowing, self._budget, self._threads = Narrowing(folder, budget), budget, threads
-        self._progress = progress
+        self._progress, self._scratch = progress, scratch
 
     def ask(
         self,
@@ -64,7 +66,7 @@ class Asking:
     def for_every_row(self, view: View, terms: Terms, *filters: Any) -> Join:
         passing = self.narrowing.as_bitmap(view, *filters)
         planned = self._plan(view, engine.plan, terms, passing, NEVER)
-        return Join(view, planned.request, self._budget, self._progress)
+        return Join(view, planned.request, self._budget, self._progress, self._scratch)
 
     def _plan(
         self, view: View, planner: Planner, terms: Terms, passing: Passing | None, deadline: int

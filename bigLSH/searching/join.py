@@ -1,6 +1,7 @@
 """Joins: each row of an index, or of another collection, asks for the rows within r."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from bigLSH.memory import Budget
 from bigLSH.progress import Progress
 from bigLSH.searching import engine, ragged
 from bigLSH.searching.engine import Plan
+from bigLSH.searching.rare_members import RareMembers, if_cheaper
+from bigLSH.searching.scratch import Scratch
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
 
@@ -21,10 +24,24 @@ LEAST_BATCH, MOST_BATCH = 16, 1 << 14
 class Join:
     """The pairs of one commit, in row numbers."""
 
-    def __init__(self, view: View, request: Request, budget: Budget, progress: Progress) -> None:
+    def __init__(
+        self,
+        view: View,
+        request: Request,
+        budget: Budget,
+        progress: Progress,
+        scratch: Path,
+        first: int = 0,
+    ) -> None:
+        """The rows before `first` take no part."""
         view.pin()
         self.view, self.request, self.budget, self.progress = view, request, budget, progress
         self.rows = request.selection.available(view.live_rows)
+        self.first, self.scratch = first, Scratch(budget.by_row_bytes, scratch)
+
+    @lazy
+    def rare_members(self) -> RareMembers | None:
+        return if_cheaper(self)
 
     @lazy
     def plan(self) -> Plan:
@@ -33,7 +50,8 @@ class Join:
         return engine.plan(self.view, self.request.replace(selection=later))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
-        return self.view.live_blocks(self.budget.query_block_bytes, self.request.selection.masked)
+        size, masked = self.budget.query_block_bytes, self.request.selection.masked
+        return self.view.live_blocks(size, masked, self.first)
 
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""
@@ -42,6 +60,8 @@ class Join:
 
     def later(self, rows: np.ndarray, points: Points, planned: Plan) -> Iterator[Pairs]:
         """The pairs that begin at `rows`, in their order, and no more at a time than fit."""
+        if self.rare_members:
+            return self.rare_members.later(rows, planned.request.selection)
         return self.partners(rows, points, self.after(rows, planned))
 
     def partners(self, labels: np.ndarray, points: Points, planned: Plan) -> Iterator[Pairs]:

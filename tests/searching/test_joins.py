@@ -182,3 +182,16 @@ def test_bad_arguments_are_refused_before_iteration(tmp_path, join, arguments, m
     index = bigLSH.build(np.eye(3), tmp_path / "index")
     with pytest.raises(bigLSH.Error, match=message):
         getattr(index, join)(**arguments)
+
+
+@pytest.mark.parametrize("clumps", [1, 30, 2000])
+def test_long_sets_are_grouped_without_listing_a_clump_twice(tmp_path, tallies, clumps):
+    rng, count = np.random.default_rng(3), 4000
+    labels = rng.integers(clumps, size=count)
+    sets = rng.integers(1 << 40, size=(clumps, 150))[labels]
+    sets[:, :2] = rng.integers(1 << 40, size=(count, 2))
+    index = bigLSH.build(sets, tmp_path / "index", metric="jaccard", radius=0.2)
+    _, group, _, _ = columns(index.groups(recall=0.9999))
+    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+    assert (group == firsts[places]).all()
+    assert sum(work for work, _ in tallies) < 300 * count
