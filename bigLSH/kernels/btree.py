@@ -116,12 +116,12 @@ class Tables(Struct):
             probe.state = PAST_END
 
     def _remember(self, leaf: int, first: int, count: int) -> None:
-        """Note the leaf's buckets from its `first` record on, which is the first of its bucket."""
-        previous = -1
-        for index in range(first, count):
+        """Note the leaf's buckets. Its record `first` is the first of its bucket."""
+        previous = key_in(_filed_under(_node(leaf, 0, self.page_bytes[0]))) if first else -1
+        for index in range(count):
             node = _node(leaf, index, self.page_bytes[0])
             key, place = key_in(_filed_under(node)), self._value(0, node)
-            if not 0 <= key < len(self.directory) or self.directory[key]:
+            if not 0 <= key < len(self.directory) or (index > first and self.directory[key]):
                 return
             whole = _filed_under(node) == last_posting(key) and key != previous
             if whole and place and load32(node) >> _SIZE_BITS == 0:

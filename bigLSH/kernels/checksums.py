@@ -55,15 +55,34 @@ def sum_blocks(
 
 
 @step
+def _three_sums(first: int, second: int, third: int, size: int) -> tuple[int, int, int]:
+    """Of whole words. One sum waits on each instruction, and so three take no longer."""
+    if crc32c_word(0, 0):
+        return _crc32c(first, size, 0), _crc32c(second, size, 0), _crc32c(third, size, 0)
+    a = b = c = _ALL_ONES
+    for at in range(0, size, 8):
+        a, b = crc32c_word(a, load64(first + at)), crc32c_word(b, load64(second + at))
+        c = crc32c_word(c, load64(third + at))
+    return a ^ _ALL_ONES, b ^ _ALL_ONES, c ^ _ALL_ONES
+
+
+@step
 def _check_blocks(guard: np.record, first: int, last: int) -> bool:
-    passed = pointer(guard.passed, np.uint8)
+    passed, start, shift = pointer(guard.passed, np.uint8), guard.address, guard.shift
     for block in range(first, last + 1):
-        if not passed[block >> 3] >> (block & 7) & 1:
-            found = _crc32c(guard.address + (block << guard.shift), 1 << guard.shift, 0)
-            if found != load32(guard.sums + 4 * block):
+        if passed[block >> 3] >> (block & 7) & 1:
+            continue
+        blocks = block, min(block + 1, last), min(block + 2, last)
+        a, b, c = blocks
+        found = _three_sums(
+            start + (a << shift), start + (b << shift), start + (c << shift), 1 << shift
+        )
+        for i in range(3):
+            if found[i] != load32(guard.sums + 4 * blocks[i]):
                 passed[-1] = 1
                 return False
-            passed[block >> 3] |= 1 << (block & 7)  # a race between threads costs one more check
+            # A race between threads costs one more check.
+            passed[blocks[i] >> 3] |= 1 << (blocks[i] & 7)
     return True
 
 

@@ -12,6 +12,7 @@ from bigLSH.kernels.btree import BROKEN, Tables
 from bigLSH.kernels.candidates import Candidates
 from bigLSH.kernels.heap import bound_on_least, entry, gather, heapify, item_of, pop, priority_of
 from bigLSH.kernels.keys import LAST_ROW, posting, row_in
+from bigLSH.kernels.ordering import sort_by_key
 from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, UNANSWERED, Hits, Ranker
 from bigLSH.kernels.request import ALL, ANY, NEAREST
 from bigLSH.kernels.simd.compiler import kernel, step
@@ -42,7 +43,7 @@ class Search(Struct):
     candidates: Candidates
     planned: np.ndarray  # probes, query by query
     probes: np.ndarray  # the next few of those, in key order
-    order: np.ndarray  # a heap of the planned probes
+    order: np.ndarray  # of the planned probes, and scratch for sorting them
     passed: np.ndarray  # heap entries (least reach, place in the record)
     waiting: np.ndarray  # heap entries (least reach, row)
     batch: np.ndarray  # (2, BATCH): the entries at hand, and their rows
@@ -109,13 +110,13 @@ class Search(Struct):
             order[i] = posting(planned[i].first_key, i)
             in_order &= i == 0 or order[i - 1] < order[i]
         if not in_order:
-            heapify(order, count)
+            sort_by_key(order[:count], order[count:])
         for first in range(0, count, MOST_PROBES):
             probes = (planned[first:] if in_order else self.probes)[
                 : min(count - first, MOST_PROBES)
             ]
             for i in range(0 if in_order else len(probes)):
-                probes[i] = planned[row_in(pop(order, count - first - i))]
+                probes[i] = planned[row_in(order[first + i])]
             tables.seek(segment, probes)
             for i in range(len(probes)):
                 slot = self.slots[probes[i].slot]

@@ -7,6 +7,7 @@ import numpy as np
 
 from bigLSH.kernels.btree import PROBE
 from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
+from bigLSH.kernels.ordering import DIGITS
 from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NO_ROWS, Request
 from bigLSH.kernels.rows import as_rows
@@ -81,7 +82,7 @@ class Workspace:
             self._search.candidates if self._search else Candidates.with_room(room),
             np.empty(slots * MOST_PROBES, PROBE),
             np.empty(MOST_PROBES, PROBE),
-            np.empty(slots * MOST_PROBES, np.int64),
+            np.empty(2 * slots * MOST_PROBES + DIGITS, np.int64),
             np.empty(MOST_IN_RECORD, np.int64),
             np.empty(max(room, MOST_IN_RECORD), np.int64),
             np.empty((2, BATCH), np.int64),

@@ -90,12 +90,17 @@ def kept(data: Dataset, **options: Any) -> Path:
     return path
 
 
-def variant(path: Path, threads: int = 1, load: Callable[[Path], Any] = bigLSH.open) -> Variant:
+def variant(
+    path: Path, threads: int = 1, load: Callable[[Path], Any] = bigLSH.open, proved: bool = False
+) -> Variant:
     def singly(index: bigLSH.Index, queries: np.ndarray, recall: float) -> Any:
-        return [index.search(query, K, recall=recall, threads=threads).ids for query in queries]
+        return [
+            index.search(query, K, recall=recall, guarantee=proved, threads=threads).ids
+            for query in queries
+        ]
 
     def batched(index: bigLSH.Index, queries: np.ndarray, recall: float) -> Any:
-        return index.search(queries, K, recall=recall, threads=threads).ids
+        return index.search(queries, K, recall=recall, guarantee=proved, threads=threads).ids
 
     stored = Stored(path, load)
     return Variant("bigLSH", "recall", ASKED_RECALLS, stored, singly, batched, is_peer=False)

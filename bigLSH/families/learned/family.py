@@ -26,7 +26,8 @@ from bigLSH.metrics import Arrays
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
-_ROWS_A_BUCKET = 128
+# Past so many centres, finding a row's own takes longer than reading a bucket twice as large.
+_ROWS_A_BUCKET, _MANY_CENTRES = 128, 1 << 16
 # A plan records these, since they give a stored index its meaning.
 _CONSTANTS = {
     "beam": 8,
@@ -59,6 +60,7 @@ class Learned(Family):
     @classmethod
     def make_plan(cls, sample: Sample, settings: Settings) -> Plan:
         centres = math.ceil(sample.rows / min(_ROWS_A_BUCKET, max(32, math.sqrt(sample.rows))))
+        centres = min(centres, max(_MANY_CENTRES, centres // 2))
         shape = {"n_tables": 1, "hashes_per_table": 1, "centres": centres}
         return shape | _CONSTANTS
 

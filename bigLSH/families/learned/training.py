@@ -9,11 +9,11 @@ from bigLSH.families.learned.model import Model, fewest_bits, level, level_array
 from bigLSH.kernels import routing
 from bigLSH.resources import map_ahead
 
-_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 400
+_ROWS_A_CENTRE, _LEAST_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 24, 400
 _ITERATIONS, _REFINEMENTS = 8, 2
 _SAMPLE_BYTES, _BLOCK_BYTES = 16 << 20, 1 << 20
 _MOST_REFINED_BYTES = 48 << 20
-_MOST_TRAINING_ROWS = 1 << 23
+_MANY_TRAINING_ROWS, _MOST_TRAINING_ROWS = 1 << 21, 1 << 23
 
 
 def is_held_out(rows: np.ndarray) -> np.ndarray:
@@ -24,7 +24,8 @@ def is_held_out(rows: np.ndarray) -> np.ndarray:
 
 def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, threads: int) -> None:
     """Add about `count` centres to the model's arrays."""
-    rows = data.live_sample(min(_ROWS_A_CENTRE * count, _MOST_TRAINING_ROWS), rng)
+    enough = max(_MANY_TRAINING_ROWS, _LEAST_ROWS_A_CENTRE * count)
+    rows = data.live_sample(min(_ROWS_A_CENTRE * count, enough, _MOST_TRAINING_ROWS), rng)
     rows, arrays = rows[~is_held_out(rows)], model.arrays
     size = max(1, _BLOCK_BYTES // (4 * model.dim))
     blocks = [rows[start : start + size] for start in range(0, len(rows), size)]

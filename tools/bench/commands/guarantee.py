@@ -37,7 +37,7 @@ def _near(args: Namespace, report: Report) -> None:
 
 def _work(setting: Setting, queries: np.ndarray) -> Row:
     index = setting.variant.stored.index
-    hits = index.search(queries, K, recall=setting.value)
+    hits = index.search(queries, K, recall=setting.value, guarantee=True)
     return {
         "method": f"bigLSH, {index.info()['family']}",
         "proved or exact": float(np.isin(hits.promise, ("proved", "exact")).mean()),
@@ -50,8 +50,8 @@ def run(args: Namespace, report: Report) -> None:
     if args.radius and data.metric == "dot":
         raise SystemExit("near has no factor c under dot; leave --radius out")
     builds = [{}, {"family": args.family}] if args.family else [{}]
-    paths = [indexes.kept(data, guarantee=True, **options) for options in builds]
-    settings = [Setting(indexes.variant(path), args.recall) for path in paths]
+    paths = [indexes.kept(data, **options) for options in builds]
+    settings = [Setting(indexes.variant(path, proved=True), args.recall) for path in paths]
     points, some = data.for_peers(data.base), data.for_peers(data.queries[:SCANNED_QUERIES])
     products = np.empty(len(points), np.float32)
 

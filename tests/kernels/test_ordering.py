@@ -1,0 +1,15 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.calling import exposed, generators, quick
+
+from bigLSH.kernels.ordering import DIGITS, sort_by_key
+
+
+@quick
+@given(generators, st.sampled_from([1, 2, 48, 49, 3000]), st.integers(0, 30), st.integers(0, 2**30))
+def test_probes_are_sorted_as_numpy_sorts_them(rng, count, bits, least):
+    postings = least + rng.integers(2**bits, size=count) << 32 | np.arange(count)
+    expected = np.sort(postings)
+    exposed(sort_by_key)(postings, np.full(count + DIGITS, -1))
+    assert np.array_equal(postings, expected)
