@@ -39,6 +39,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "memory": {"default": "512MB", "help": "the build's cap"},
     "threads": {"type": int, "default": thread_count(None), "help": "for every build compared"},
     "diskann-python": {"type": Path, "help": "a Python that has diskannpy"},
+    "lance": {"action": "store_true", "help": "also run LanceDB"},
     "skip-hnsw": {"action": "store_true", "help": "leave out LanceDB's graph, a slow build"},
     "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
     "adds": {"type": int, "default": 100, "help": "how many adds to make"},
@@ -88,8 +89,8 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "speed": ("warm and cold queries against the peers", {**PEERS, "recalls": {}, "rounds": {}}),
     "limited": (
-        "steady queries with a tenth of the index in memory, optionally beside DiskANN",
-        {"diskann-python": {}, "stream": {}, "cgroup": {}},
+        "steady queries with a tenth of the index in memory, optionally beside peers",
+        {"diskann-python": {}, "lance": {}, "skip-hnsw": {}, "stream": {}, "cgroup": {}},
     ),
     "curve": ("draw recall against queries a second", {**PEERS, "output": {}, "rounds": {}}),
     "recall": (
@@ -158,6 +159,10 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "filter": ("size and error rates of a NearFilter", {"radius": {"required": True}, "c": {}}),
     "startup": ("the costs of a first query and of checked reads", {"guarantee": {}, "rounds": {}}),
+    "features": (
+        "other types, widths, metrics and k, through the library, the command and Dask",
+        {"only": {}, "rows": {"default": 200_000, "help": "of the larger indexes"}},
+    ),
     "dask": ("two workers against one, and against direct queries", {}),
 }
 

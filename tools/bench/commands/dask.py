@@ -21,12 +21,12 @@ BATCH_QUERIES = 10_000
 
 
 @contextmanager
-def _cluster(workers: int) -> Iterator[Client]:
+def cluster(workers: int) -> Iterator[Client]:
     with (
         LocalCluster(
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
-        Client(cluster) as client,
+        ) as local,
+        Client(local) as client,
     ):
         yield client
 
@@ -72,9 +72,9 @@ def run(args: Namespace, report: Report) -> None:
     batches = [data.queries, np.resize(data.queries, (BATCH_QUERIES, data.dim))]
     with indexes.scratch(args.work) as folder:
         files = _split(data.base, folder, "part")
-        with _cluster(1) as client:
+        with cluster(1) as client:
             one = _build_seconds(data, client, files, folder / "one")
-        with _cluster(2) as client:
+        with cluster(2) as client:
             two = _build_seconds(data, client, files, folder / "two")
             index = bigLSH.dask.open(folder / "two", client=client)
             recall = data.recall(index.search(data.queries, K, recall=args.recall).ids, K)

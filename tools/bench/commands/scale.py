@@ -68,7 +68,7 @@ def _write_points(data: Dataset, file: Path) -> None:
 
 def run(args: Namespace, report: Report) -> None:
     data = TurnedCopies(args.data.folder, args.work, args.queries, args.copies)
-    needed = data.points_bytes * 1.8  # points, tables and sort runs
+    needed = data.points_bytes * 1.85  # points, tables and sort runs
     if (free := shutil.disk_usage(args.work).free) < needed:
         raise SystemExit(f"needs {format_size(needed)} in {args.work}; {format_size(free)} is free")
     with indexes.scratch(args.work) as folder:
@@ -85,7 +85,7 @@ def run(args: Namespace, report: Report) -> None:
         costs |= {"cold ms": seconds * 1e3, "cold MB read": read / MB}
         report.table(f"{len(data.queries)} queries at recall={args.recall}, one a call", [costs])
 
-        rows = steady.throughput(
+        rows = steady.our_throughput(
             built.path, data.many_queries(args.stream), args.recall, args.cgroup
         )
         report.table(f"With {steady.cache_limit(built.path) / MB:,.0f} MB of page cache", rows)

@@ -26,8 +26,9 @@ def _build(data: Dataset, config: Any, fields: dict[str, np.ndarray], folder: Pa
     return timed(lambda: table.create_index("vector", config=config))[0]
 
 
-def _load(folder: Path) -> Any:
-    return lancedb.connect(folder).open_table("points")
+def load(folder: Path, cache_bytes: int | None = None) -> Any:
+    session = lancedb.Session(index_cache_size_bytes=cache_bytes)
+    return lancedb.connect(folder, session=session).open_table("points")
 
 
 def variants(
@@ -63,7 +64,7 @@ def variants(
     found = []
     for name, config, knob, refinements in indexes[1:] if args.skip_hnsw else indexes:
         folder = data.cache / " ".join(["LanceDB", name, *(fields or ())])
-        table = Stored(folder, _load, partial(_build, data, config, fields or {}))
+        table = Stored(folder, load, partial(_build, data, config, fields or {}))
         values = efforts(K) if knob == "ef" else efforts(1, lists)
         for refine in refinements:
             label = f"LanceDB {name}" + (f", refine_factor={refine}" if refine else "")
