@@ -257,7 +257,7 @@ class Index:
         options.refuse_unknown(keywords, options.READING)
         view = self._reader.view()
         own = self._asking.join(view, r, recall, guarantee, threads, where, only, exclude)
-        reading = options.reading_from(view.settings, keywords)
+        reading = options.reading_from(view.settings, {"memory": self._memory, **keywords})
         reading = replace(reading, coordinates=tuple(view.manifest.coordinates))
         paths = named_paths(source, reading)
         if len(paths) == 1 and os.path.isfile(Path(str(paths[0]), MARKER).expanduser()):
@@ -298,6 +298,7 @@ class Index:
         ids: Any = None,
         *,
         fields: Any = None,
+        unless_within: float | None = None,
         on_ids: None = None,
         **keywords: Unpack[AddOptions],
     ) -> np.ndarray: ...
@@ -309,6 +310,7 @@ class Index:
         ids: Any = None,
         *,
         fields: Any = None,
+        unless_within: float | None = None,
         on_ids: _OnIds,
         **keywords: Unpack[AddOptions],
     ) -> int: ...
@@ -320,14 +322,16 @@ class Index:
         ids: Any = None,
         *,
         fields: Any = None,
+        unless_within: float | None = None,
         on_ids: _OnIds | None = None,
         **keywords: Unpack[AddOptions],
     ) -> np.ndarray | int:
         """Add rows in one durable commit, and return their ids.
 
         With `on_ids`, pass it the ids in blocks after the commit, and return their number.
+        `unless_within` leaves out each row that near to a stored one, or to an earlier new one.
         """
-        return self._add(source, ids, fields, None, on_ids, keywords)
+        return self._add(source, ids, fields, None, on_ids, keywords, unless_within)
 
     @overload
     def upsert(
@@ -504,20 +508,30 @@ class Index:
         return options.job_from({"progress": False, **self._keywords, **keywords})
 
     def _add(
-        self, source: Any, ids: Any, fields: Any, delete: Any, on_ids: _OnIds | None, keywords: Any
+        self,
+        source: Any,
+        ids: Any,
+        fields: Any,
+        delete: Any,
+        on_ids: _OnIds | None,
+        keywords: Any,
+        r: Any = None,
     ) -> np.ndarray | int:
         options.refuse_unknown(keywords, options.ADD)
         if on_ids is not None and not callable(on_ids):
             raise WrongType(f"on_ids must be a function, not {type(on_ids).__name__}")
         job, manifest = self._job(keywords), self._reader.manifest()
         settings = Settings(**manifest.settings)
-        reading = options.reading_from(settings, keywords)
+        if r is not None:
+            require_duplicates(settings.metric)
+            r = checks.number("unless_within", r, 0)
+        reading = options.reading_from(settings, {"memory": job.budget.memory} | keywords)
         reading = replace(
             reading, coordinates=tuple(manifest.coordinates), known_fields=tuple(manifest.fields)
         )
         opened = open_source(source, reading, ids, fields=fields)
         lossy = keywords.get("lossy", False)
-        return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids)
+        return changes.add(self.path, opened, settings.metric, job, lossy, delete, on_ids, r)
 
 
 def _as_given(view: View, points: Points) -> Any:

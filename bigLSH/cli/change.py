@@ -19,7 +19,7 @@ _USUAL_SET = 1000
 
 def add(args: Namespace) -> None:
     with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
-        _load(args, index, index.add, "added")
+        _load(args, index, partial(index.add, unless_within=args.unless_within), "added")
 
 
 def upsert(args: Namespace) -> None:

@@ -150,6 +150,9 @@ def _changing(commands: Any) -> None:
         parser.add_argument("--lossy", action="store_true", help="round to the index's type")
         if name == "upsert":
             parser.add_argument("--delete", metavar="FILE", help="ids to remove in the same commit")
+        else:
+            text = "leave out rows within R of a stored row, or of an earlier new one"
+            parser.add_argument("--unless-within", metavar="R", type=float, help=text)
         _output(parser, "write the new rows' ids")
         declare(parser, "reading the source", flags.ADDED_READING | flags.STORED_FIELDS)
         declare(parser, "resources", flags.JOB)

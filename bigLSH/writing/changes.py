@@ -24,6 +24,7 @@ from bigLSH.store.manifest import FORMAT_VERSION, Manifest
 from bigLSH.store.snapshot import Commit, Snapshot
 from bigLSH.writing import fields, id_tables, loading, planning, tables
 from bigLSH.writing.job import Job
+from bigLSH.writing.novelty import new_rows
 
 
 @contextmanager
@@ -43,6 +44,7 @@ def add(
     lossy: bool,
     delete: np.ndarray | None,
     on_ids: Callable[[np.ndarray], object] | None,
+    unless_within: float | None = None,
 ) -> np.ndarray | int:
     """With `delete`, even an empty one, this is an upsert.
 
@@ -56,6 +58,8 @@ def add(
             needed = source.rows * manifest.columns[POINTS[0]].row_bytes
             disk.require_space({folder: needed}, "free some, or add fewer rows")
         blocks = source.blocks(job.budget.block_bytes)
+        if unless_within is not None:
+            blocks = new_rows(draft, source, unless_within, lossy, job)
         if delete is not None:
             _mark_deleted(draft, delete)
             blocks = map(_with_ids, blocks)
