@@ -3,7 +3,8 @@
 import numpy as np
 
 from bigLSH.kernels.heap import entry, priority_of, push, replace_least
-from bigLSH.kernels.simd.compiler import step
+from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.machine import address_of, prefetch
 from bigLSH.kernels.simd.structs import Struct
 
 # The least reach at which a row passes the scan of its `coarse` code, and then of its `fine` one.
@@ -26,11 +27,28 @@ _FIRST_SET_SLOTS = 1024
 LEAST_ROOM = _FIRST_SET_SLOTS // 2
 
 
+@inline
+def _cell(row: int, mask: int) -> int:
+    return (row * 0x61C88647 >> 16) & mask
+
+
+@inline
+def _first_place(met: np.ndarray, seen: np.ndarray, mask: int, place: int) -> int:
+    """Where the row at `place` was first met. If nowhere else, `seen` learns of it."""
+    row = int(np.int64(met[place].row))
+    cell = _cell(row, mask)
+    while True:
+        held = np.int64(seen[cell])
+        held += (place + 1) * (held == 0)
+        if met[held - 1].row == row:
+            seen[cell] = held
+            return int(held) - 1
+        cell = (cell + 1) & mask
+
+
 class Candidates(Struct):
     met: np.ndarray
-    seen: (
-        np.ndarray
-    )  # a hash table of its candidates' places + 1 for each slot, which doubles as it fills
+    seen: np.ndarray  # for each slot, a growing hash table of its candidates' places + 1
     estimates: np.ndarray  # a heap for each slot, of its least upper estimates, negated
 
     @classmethod
@@ -41,42 +59,48 @@ class Candidates(Struct):
     def clear(self, slot: np.record, expected: int) -> None:
         slot.next = slot.ranked = slot.first
         slot.mask = _FIRST_SET_SLOTS - 1
-        while slot.mask < 4 * expected and slot.mask < slot.end - slot.first:
+        while slot.mask < 8 * expected and slot.mask < slot.end - slot.first:
             slot.mask = 2 * slot.mask + 1
         self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
 
-    def _cell_for(self, slot: np.record, row: int) -> int:
-        """The place in `seen` that has the row, or else an empty one."""
-        seen, met = self.seen[2 * slot.first :], self.met[slot.first :]
-        place = (row * 0x61C88647 >> 16) & slot.mask
-        while seen[place] and met[np.int64(seen[place]) - 1].row != row:
-            place = (place + 1) & slot.mask
-        return 2 * slot.first + place
+    @step
+    def add(
+        self,
+        slot: np.record,
+        probe: np.record,
+        rows: np.ndarray,
+        entries: np.ndarray,
+        repeats: bool,
+    ) -> int:
+        """Take up the rows that are new, keep only their `entries`, and return how many they are.
 
-    def is_new(self, slot: np.record, row: int) -> bool:
-        """If it is, `add` must follow."""
-        if 2 * (slot.next - slot.first) > slot.mask:
+        Whether a row is new cannot be predicted, and so no branch asks.
+        """
+        start = count = slot.next - slot.first
+        while repeats and 4 * (count + len(rows)) > slot.mask and slot.mask < slot.end - slot.first:
             self._grow(slot)
-        cell = self._cell_for(slot, row)
-        if self.seen[cell]:
-            self.met[slot.first + np.int64(self.seen[cell]) - 1].once = 0
-            return False
-        self.seen[cell] = slot.next - slot.first + 1
-        return True
-
-    def add(self, slot: np.record, row: int, probe: np.record, coarse: float) -> None:
-        candidate = self.met[slot.next]
-        candidate.row, candidate.turn, candidate.once = row, min(probe.turn, _LAST_TURN), 1
-        candidate.key, candidate.coarse = probe.key, coarse
-        slot.next += 1
-        slot.admitted += 1
+        met, seen, mask = self.met[slot.first :], self.seen[2 * slot.first :], slot.mask
+        turn, key = min(probe.turn, _LAST_TURN), probe.key
+        for i in range(len(rows) if repeats else 0):
+            prefetch(address_of(seen) + 4 * _cell(rows[i], mask))
+        for i in range(len(rows)):
+            own, place = met[count], count
+            own.row, own.turn, own.key, own.coarse = rows[i], turn, key, priority_of(entries[i])
+            if repeats:
+                place = _first_place(met, seen, mask, count)
+            met[place].once = place == count
+            entries[count - start] = entries[i]
+            count += place == count
+        slot.next, slot.admitted = slot.first + count, slot.admitted + count - start
+        return count - start
 
     @step
     def _grow(self, slot: np.record) -> None:
-        slot.mask = 2 * slot.mask + 1
-        self.seen[2 * slot.first : 2 * slot.first + slot.mask + 1] = 0
-        for i in range(slot.first, slot.next):
-            self.seen[self._cell_for(slot, int(np.int64(self.met[i].row)))] = i + 1 - slot.first
+        met, seen = self.met[slot.first :], self.seen[2 * slot.first :]
+        slot.mask = min(4 * slot.mask + 3, 2 * (slot.end - slot.first) - 1)
+        seen[: slot.mask + 1] = 0
+        for place in range(slot.next - slot.first):
+            _first_place(met, seen, slot.mask, place)
 
     @step
     def estimate(self, slot: np.record, k: int, reach: float) -> None:

@@ -35,12 +35,12 @@ class Selection(Struct, is_constant=True):
     def admits(self, query: int, row: int) -> bool:
         if len(self.first_rows) and row < self.first_rows[query]:
             return False
-        if self.masked.has(row):
-            return False
         runs, listed = self.barred_runs, self.listed
         if len(runs) and _holds(self.barred, runs[query, 0], runs[query, 1], row):
             return False
-        return (len(listed) > 0 and _holds(listed, 0, len(listed), row)) == self.only_listed
+        if (len(listed) > 0 and _holds(listed, 0, len(listed), row)) != self.only_listed:
+            return False
+        return not self.masked.has(row)
 
     def measured(self, rows: int) -> int:
         """How many of an index's rows a scan measures, at most."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from bigLSH.kernels.btree import BROKEN, Tables
 from bigLSH.kernels.candidates import Candidates
-from bigLSH.kernels.heap import bound_on_least, entry, gather, heapify, item_of, pop, priority_of
-from bigLSH.kernels.keys import LAST_ROW, posting, row_in
+from bigLSH.kernels.heap import bound_on_least, entry, gather, item_of, priority_of
+from bigLSH.kernels.keys import KEY_BITS, LAST_ROW, posting, row_in
 from bigLSH.kernels.ordering import sort_by_key
 from bigLSH.kernels.ranking import ANSWERED, DAMAGED, GAVE_UP, UNANSWERED, Hits, Ranker
 from bigLSH.kernels.request import ALL, ANY, NEAREST
@@ -22,6 +22,7 @@ from bigLSH.kernels.stages import BATCH, MOST_PROBES, Prober, Rule, Scanner
 
 _GOING_ON, _OUT_OF_ROOM = -1, -2
 _MOST_WAITING = 1024  # candidates, beyond 8 k, before they are fetched in the midst of a round
+_ORDER_BITS = 16  # of their estimates, by which rows are fetched
 _BEYOND_K, _SHORT_BATCH = 4, 16
 _EXPECTED = 16  # candidates for each neighbour
 _LEAD_BYTES = 12 << 10  # of rows that are on their way from memory
@@ -45,7 +46,7 @@ class Search(Struct):
     probes: np.ndarray  # the next few of those, in key order
     order: np.ndarray  # of the planned probes, and scratch for sorting them
     passed: np.ndarray  # heap entries (least reach, place in the record)
-    waiting: np.ndarray  # heap entries (least reach, row)
+    waiting: np.ndarray  # heap entries (least reach, row), and scratch for sorting them
     batch: np.ndarray  # (2, BATCH): the entries at hand, and their rows
     refined: np.ndarray  # (2, BATCH): what the scanner made of those
 
@@ -110,7 +111,7 @@ class Search(Struct):
             order[i] = posting(planned[i].first_key, i)
             in_order &= i == 0 or order[i - 1] < order[i]
         if not in_order:
-            sort_by_key(order[:count], order[count:])
+            sort_by_key(order[:count], order[count:], KEY_BITS)
         for first in range(0, count, MOST_PROBES):
             probes = (planned[first:] if in_order else self.probes)[
                 : min(count - first, MOST_PROBES)
@@ -159,20 +160,22 @@ class Search(Struct):
             scanner.prefetch(item_of(entries[i]))
         for first in range(0, len(entries), BATCH):
             own, new, rows = entries[first : first + BATCH], self.batch[0], self.batch[1]
+            count = last = 0
             for i in range(len(own)):
                 rows[i] = scanner.row(item_of(own[i]))
-            start, refined = slot.next, self.refined
+                last = max(last, rows[i])
+            if last >= self.indexed_rows or slot.next + len(own) > slot.end:
+                slot.outcome = DAMAGED if last >= self.indexed_rows else _OUT_OF_ROOM
+                return
             for i in range(len(own)):
-                if rows[i] >= self.indexed_rows or slot.next == slot.end:
-                    slot.outcome = DAMAGED if rows[i] >= self.indexed_rows else _OUT_OF_ROOM
-                    return
-                if not request.selection.admits(slot.query, rows[i]):
-                    slot.refused += 1
-                elif not self.rule.repeats_rows or candidates.is_new(slot, rows[i]):
-                    new[slot.next - start] = own[i]
-                    candidates.add(slot, rows[i], probe, priority_of(own[i]))
-            scanner.refine(new[: slot.next - start], refined)
-            for i in range(slot.next - start):
+                row = rows[i]
+                rows[count], new[count] = row, own[i]
+                count += request.selection.admits(slot.query, row)
+            slot.refused += len(own) - count
+            start, refined = slot.next, self.refined
+            count = candidates.add(slot, probe, rows[:count], new, self.rule.repeats_rows)
+            scanner.refine(new[:count], refined)
+            for i in range(count):
                 candidates.met[start + i].fine = refined[0, i]
                 if (refined[1, i] < slot.reach) & self.rule.estimates:
                     candidates.estimate(slot, request.k, refined[1, i])
@@ -180,36 +183,34 @@ class Search(Struct):
     @step
     def fetch_and_rank(self, slot: np.record) -> None:
         """Measure the candidates that can matter, most promising first."""
-        heap, met, lower, upper = self.waiting, self.candidates.met, -1.0, slot.reach
+        waiting, met, lower, upper = self.waiting, self.candidates.met, -1.0, slot.reach
         # Of many noisy estimates the least are too low, so exact distances have the last word.
         while slot.outcome == _GOING_ON and slot.next > slot.ranked and upper > lower:
             size = 0
             for i in range(slot.ranked, slot.next):
-                heap[size] = entry(met[i].fine, int(np.int64(met[i].row)))
+                waiting[size] = entry(met[i].fine, int(np.int64(met[i].row)))
                 size += (met[i].fine > lower) & (met[i].fine <= upper)
-            if self.ranker.request.wanted != ALL:  # which fetches them all in any order
-                heapify(heap, size)
-            slot.reach = self.prober.reach(slot.number, self.ranker.bound(slot.query))
-            while size and slot.outcome == _GOING_ON and priority_of(heap[0]) <= slot.reach:
-                size -= self.fetch_rows(slot, size)
+            if size > 1 and self.ranker.request.wanted != ALL:  # which fetches them all anyway
+                sort_by_key(waiting[:size], waiting[size:], _ORDER_BITS)
+            slot.reach, taken = self.prober.reach(slot.number, self.ranker.bound(slot.query)), 0
+            while taken < size and slot.outcome == _GOING_ON:
+                taken += self.fetch_rows(slot, waiting[taken:size])
             lower, upper = upper, slot.reach
         slot.ranked = slot.next
         if not self.rule.repeats_rows:
             slot.next = slot.ranked = slot.first
 
     @step
-    def fetch_rows(self, slot: np.record, size: int) -> int:
+    def fetch_rows(self, slot: np.record, waiting: np.ndarray) -> int:
         """Take a batch from the waiting rows, whose reads overlap. Return how many were taken."""
-        heap, points, entries, rows = self.waiting, self.ranker.points, self.batch[0], self.batch[1]
-        count, most = 0, min(size, BATCH if self.rule.estimates else _SHORT_BATCH)
-        while count < most and priority_of(heap[0]) <= slot.reach:
-            last = size - count
-            entries[count] = (
-                heap[last - 1] if self.ranker.request.wanted == ALL else pop(heap, last)
-            )
-            rows[count] = item_of(entries[count])
-            prefetch(points.address(rows[count]))
-            count += 1
+        points, entries, rows = self.ranker.points, self.batch[0], self.batch[1]
+        taken, count, most = 0, 0, BATCH if self.rule.estimates else _SHORT_BATCH
+        while count < most and taken < len(waiting):
+            entries[count] = waiting[taken]
+            count, taken = count + (priority_of(waiting[taken]) <= slot.reach), taken + 1
+        for i in range(count):
+            rows[i] = item_of(entries[i])
+            prefetch(points.address(rows[i]))
         ahead = lead = 0
         for i in range(count):
             while ahead < count and lead < _LEAD_BYTES:
@@ -222,7 +223,7 @@ class Search(Struct):
             lead -= points.length(rows[i]) + 64
             if slot.outcome == _GOING_ON and priority_of(entries[i]) <= slot.reach:
                 self.rank(slot, rows[i])
-        return count
+        return taken
 
     def rank(self, slot: np.record, row: int) -> None:
         ranker, request = self.ranker, self.ranker.request

@@ -84,7 +84,7 @@ class Workspace:
             np.empty(MOST_PROBES, PROBE),
             np.empty(2 * slots * MOST_PROBES + DIGITS, np.int64),
             np.empty(MOST_IN_RECORD, np.int64),
-            np.empty(max(room, MOST_IN_RECORD), np.int64),
+            np.empty(2 * max(room, MOST_IN_RECORD) + DIGITS, np.int64),
             np.empty((2, BATCH), np.int64),
             np.empty((2, BATCH), np.float32),
         )

@@ -4,18 +4,19 @@ from hypothesis import strategies as st
 from kernels.calling import generators, probes_for, quick
 
 from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
+from bigLSH.kernels.heap import entry
 from bigLSH.kernels.simd.compiler import kernel
 
 
 @kernel
-def meet(candidates, slots, owners, rows, probes, reaches, k):
+def meet(candidates, slots, owners, rows, probes, reaches, k, entries):
     for slot in slots:
         candidates.clear(slot, 16 * k)
     for turn in range(len(rows)):
-        slot = slots[owners[turn]]
-        if slot.next < slot.end and candidates.is_new(slot, rows[turn]):
-            candidates.add(slot, rows[turn], probes[turn], reaches[turn])
-            if reaches[turn] < slot.reach:
+        slot, entries[0] = slots[owners[turn]], entry(reaches[turn], 0)
+        if slot.next < slot.end:
+            new = candidates.add(slot, probes[turn], rows[turn : turn + 1], entries, True)
+            if new and reaches[turn] < slot.reach:
                 candidates.estimate(slot, k, reaches[turn])
 
 
@@ -33,7 +34,7 @@ def test_each_slot_keeps_the_first_meeting_of_each_row_and_its_kth_estimate(rng,
         reaches = rng.random(meetings, np.float32)
         probes = probes_for(np.arange(meetings))
         probes["turn"], probes["key"] = np.arange(meetings), -reaches
-        meet(candidates, slots, owners, rows, probes, reaches, k)
+        meet(candidates, slots, owners, rows, probes, reaches, k, np.zeros(1, np.int64))
         for number, slot in enumerate(slots):
             own = np.flatnonzero(owners == number)
             turns = np.sort(own[np.unique(rows[own], return_index=True)[1]])[:room]

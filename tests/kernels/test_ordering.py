@@ -11,5 +11,16 @@ from bigLSH.kernels.ordering import DIGITS, sort_by_key
 def test_probes_are_sorted_as_numpy_sorts_them(rng, count, bits, least):
     postings = least + rng.integers(2**bits, size=count) << 32 | np.arange(count)
     expected = np.sort(postings)
-    exposed(sort_by_key)(postings, np.full(count + DIGITS, -1))
+    exposed(sort_by_key)(postings, np.full(count + DIGITS, -1), 32)
+    assert np.array_equal(postings, expected)
+
+
+@quick
+@given(generators, st.sampled_from([49, 3000]), st.integers(0, 31))
+def test_a_rough_sort_is_a_stable_sort_by_the_leading_bits(rng, count, bits):
+    keys = rng.integers(2**bits, size=count)
+    postings = keys << 32 | rng.permutation(count)
+    leading = keys - keys.min() >> max(0, int(np.ptp(keys)).bit_length() - 16)
+    expected = postings[np.argsort(leading, kind="stable")]
+    exposed(sort_by_key)(postings, np.full(count + DIGITS, -1), 16)
     assert np.array_equal(postings, expected)
