@@ -30,7 +30,7 @@ from bigLSH.searching.join import Pairs, across, pairs
 from bigLSH.searching.narrowing import Subset
 from bigLSH.searching.neighbours import Neighbours, neighbours
 from bigLSH.searching.queries import plan_near, plan_search
-from bigLSH.searching.reader import Reader
+from bigLSH.searching.reader import PinnedReader, Reader
 from bigLSH.searching.view import View
 from bigLSH.sets import Points, Sets
 from bigLSH.settings import Settings, factor, require_duplicates
@@ -467,6 +467,12 @@ class Index:
 
     def __repr__(self) -> str:
         return f"bigLSH.Index({str(self.path)!r}, mode={self.mode!r})"
+
+    def _pinned(self, **keywords: Unpack[JobOptions]) -> "Index":
+        """For a job of many calls, which must all see the present commit."""
+        pinned = Index(self.path, **keywords)
+        pinned._open_reader = PinnedReader(self._reader)
+        return pinned
 
     @property
     def _reader(self) -> Reader:

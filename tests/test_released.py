@@ -174,7 +174,26 @@ def test_shards_answer_together_without_a_write_and_open_alone(folder, frozen):
         # A shard's own ids start from 0, and the whole index's run on.
         assert rows[0] == 2 * list(range(frozen["rows"] // 2))
         assert_answers_as_frozen(index, frozen, (list(range(frozen["rows"])), rows[1]))
+        assert len(list(index.join(np.array(rows[1][:3]), 0))) == 1
     assert files_of(folder) == before
+
+
+@released("sharded")
+def test_shards_take_changes_and_compact_upgrades_them(case, folder, frozen):
+    total = frozen["rows"]
+    with Client(n_workers=1, processes=False, dashboard_address="127.0.0.1:0") as client:
+        index = bigLSH.dask.open(folder, client=client)
+        assert f"format-{index.info()['format_version']}/sharded" == case
+        new = index.get([0, 1, total - 1]) ^ 1
+        assert index.add(new[:1]).tolist() == [total]
+        index.upsert(new[1:], [1, total - 1], delete=[2])
+        assert index.delete([3, total - 2]) == 2
+        for _ in range(2):
+            assert len(index) == total - 2 and not len(index.select(only=[2, 3, total - 2]))
+            assert index.search(new, 1).ids.ravel().tolist() == [total, 1, total - 1]
+            if index.info()["deleted_rows"]:
+                index.compact()
+        assert (index.info()["format_version"], index.info()["deleted_rows"]) == (2, 0)
 
 
 @released("filter")

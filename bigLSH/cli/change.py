@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import bigLSH
-from bigLSH.cli import console, flags, incoming, output
+from bigLSH.cli import cluster, console, flags, incoming, output
 from bigLSH.cli.query import in_pieces, values_a_batch
 from bigLSH.cli.records import Lists, Records
 
@@ -18,12 +18,12 @@ _USUAL_SET = 1000
 
 
 def add(args: Namespace) -> None:
-    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
-        _load(args, index, partial(index.add, unless_within=args.unless_within), "added")
+    with cluster.opened(args, "r+", progress=not args.quiet) as index:
+        _load(args, index, partial(index.add, **flags.given(args, ["unless_within"])), "added")
 
 
 def upsert(args: Namespace) -> None:
-    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+    with cluster.opened(args, "r+", progress=not args.quiet) as index:
         delete = incoming.all_ids(args, index.info(), args.delete)
         _load(args, index, partial(index.upsert, delete=delete), "upserted")
 
@@ -59,7 +59,7 @@ def _load(args: Namespace, index: Any, change: Callable[..., Any], verb: str) ->
 def delete(args: Namespace) -> None:
     if "where" not in args:
         incoming.require_ids(args, ", or give --where")
-    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+    with cluster.opened(args, "r+", progress=not args.quiet) as index:
         has_ids = args.named or args.ids is not None
         ids = incoming.all_ids(args, index.info(), args.ids, args.named) if has_ids else None
         deleted = index.delete(ids, **flags.given(args, ["where"]))
@@ -70,7 +70,7 @@ def delete(args: Namespace) -> None:
 
 def get(args: Namespace) -> None:
     incoming.require_ids(args)
-    with bigLSH.open(args.index, **flags.job(args)) as index:
+    with cluster.opened(args) as index:
         info = index.info()
         step = max(1, values_a_batch(args) // (info["dim"] or _USUAL_SET))
         none = incoming.no_ids(info)
@@ -95,7 +95,7 @@ def calibrate(args: Namespace) -> None:
 
 
 def compact(args: Namespace) -> None:
-    with bigLSH.open(args.index, "r+", **flags.job(args)) as index:
+    with cluster.opened(args, "r+", progress=not args.quiet) as index:
         before = index.info()["disk_bytes"]
         index.compact()
         after = index.info()["disk_bytes"]

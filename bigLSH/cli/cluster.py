@@ -13,13 +13,14 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def opened(args: Namespace) -> Iterator[Any]:
+def opened(args: Namespace, mode: Any = "r", **keywords: Any) -> Iterator[Any]:
+    keywords = flags.given(args, flags.JOB) | keywords
     if args.scheduler is None:
-        with bigLSH.open(args.index, **flags.given(args, flags.QUERY_JOB)) as index:
+        with bigLSH.open(args.index, mode, **keywords) as index:
             yield index
     else:
         with connected(args.scheduler) as client:
-            yield bigLSH.dask.open(args.index, client=client)
+            yield bigLSH.dask.open(args.index, mode, client=client, **keywords)
 
 
 def connected(address: str) -> Any:

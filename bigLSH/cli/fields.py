@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import bigLSH
-from bigLSH.cli import console, flags, incoming, output
+from bigLSH.cli import cluster, console, flags, incoming, output
 from bigLSH.cli.field_columns import FieldColumns
 from bigLSH.cli.query import values_a_batch
 from bigLSH.cli.records import Records
@@ -16,14 +16,14 @@ from bigLSH.fields.names import ALL_FIELDS
 
 def read(args: Namespace) -> None:
     incoming.require_ids(args)
-    with bigLSH.open(args.index, **flags.job(args)) as index:
+    with cluster.opened(args) as index:
         info = index.info()
         names = incoming.asked_fields(args, info, [ALL_FIELDS])
         _write(args, index, names, incoming.id_batches(args, info, args.ids, args.named))
 
 
 def select(args: Namespace) -> None:
-    with bigLSH.open(args.index, **flags.job(args)) as index:
+    with cluster.opened(args) as index:
         info = index.info()
         names, chosen = incoming.asked_fields(args, info), incoming.filters(args, info)
         _write(args, index, names, index.select(**chosen).id_blocks())

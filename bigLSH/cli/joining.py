@@ -6,15 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import bigLSH
-from bigLSH.cli import flags, incoming, output
+from bigLSH.cli import cluster, flags, incoming, output
 from bigLSH.cli.query import in_pieces, is_quiet, values_a_batch
 from bigLSH.cli.records import Records
-
-
-def _opened(args: Namespace) -> "bigLSH.Index":
-    job: dict[str, Any] = flags.job(args) | {"progress": not is_quiet(args)}
-    return bigLSH.open(args.index, **job)
 
 
 def _terms(args: Namespace, info: dict[str, Any]) -> dict[str, Any]:
@@ -29,14 +23,14 @@ def _write_pairs(args: Namespace, blocks: Iterable[Any], empty: Records, files: 
 
 
 def pairs(args: Namespace) -> None:
-    with _opened(args) as index:
+    with cluster.opened(args, progress=not is_quiet(args)) as index:
         ids = incoming.no_ids(info := index.info())
         blocks = index.pairs(getattr(args, "radius", None), **_terms(args, info))
         _write_pairs(args, blocks, {"a": ids, "b": ids, "distance": np.zeros(0)}, [])
 
 
 def join(args: Namespace) -> None:
-    with _opened(args) as index:
+    with cluster.opened(args, progress=not is_quiet(args)) as index:
         ids = incoming.no_ids(info := index.info())
         terms = _terms(args, info) | flags.given(args, flags.ADDED_READING)
         source, r = incoming.as_paths(args.source), getattr(args, "radius", None)
@@ -46,7 +40,7 @@ def join(args: Namespace) -> None:
 
 
 def neighbours(args: Namespace) -> None:
-    with _opened(args) as index:
+    with cluster.opened(args, progress=not is_quiet(args)) as index:
         no_ids, k = incoming.no_ids(info := index.info()), getattr(args, "k", 10)
         is_csv = (args.output or "").lower().endswith(".csv")
         as_records = _edges if is_csv else _rows

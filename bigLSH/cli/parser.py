@@ -106,6 +106,7 @@ def _querying(commands: Any) -> None:
 def _joining(commands: Any) -> None:
     parser = _command(commands, "pairs", "joining.pairs", "list each pair of rows within r, once")
     _output(parser)
+    _scheduler(parser)
     declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
     declare(parser, "resources", flags.QUERY_JOB)
 
@@ -113,12 +114,14 @@ def _joining(commands: Any) -> None:
     parser = _command(commands, "join", "joining.join", summary)
     _source(parser)
     _output(parser)
+    _scheduler(parser)
     declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
     declare(parser, "reading the source", flags.ADDED_READING)
     declare(parser, "resources", flags.QUERY_JOB)
 
     parser = _command(commands, "neighbours", "joining.neighbours", "list every row's k nearest")
     _output(parser)
+    _scheduler(parser)
     declare(parser, "the question", _K | flags.RECALL | flags.FILTERS)
     declare(parser, "resources", flags.QUERY_JOB)
 
@@ -152,8 +155,11 @@ def _changing(commands: Any) -> None:
             parser.add_argument("--delete", metavar="FILE", help="ids to remove in the same commit")
         else:
             text = "leave out rows within R of a stored row, or of an earlier new one"
-            parser.add_argument("--unless-within", metavar="R", type=float, help=text)
+            parser.add_argument(
+                "--unless-within", metavar="R", type=float, default=SUPPRESS, help=text
+            )
         _output(parser, "write the new rows' ids")
+        _scheduler(parser)
         declare(parser, "reading the source", flags.ADDED_READING | flags.STORED_FIELDS)
         declare(parser, "resources", flags.JOB)
     where = {"where": flags.FILTERS["where"]}
@@ -168,11 +174,14 @@ def _changing(commands: Any) -> None:
         parser.add_argument("--ids", metavar="FILE", help=f"more ids: {_ID_FILE}")
         if name != "delete":
             _output(parser)
+        _scheduler(parser)
         declare(parser, "the rows", own)
         means = flags.JOB if name == "delete" else flags.QUERY_JOB
         declare(parser, "resources", means | {"encoding": flags.READING["encoding"]})
     summary = "reclaim space, plan afresh and mend damaged tables"
-    declare(_command(commands, "compact", "change.compact", summary), "resources", flags.JOB)
+    parser = _command(commands, "compact", "change.compact", summary)
+    _scheduler(parser)
+    declare(parser, "resources", flags.JOB)
 
     summary = "have real queries join the trials that the recall is measured on"
     parser = _command(commands, "calibrate", "change.calibrate", summary)
@@ -184,6 +193,7 @@ def _changing(commands: Any) -> None:
 def _fields(commands: Any) -> None:
     parser = _command(commands, "select", "fields.select", "list the rows that pass a filter")
     _output(parser)
+    _scheduler(parser)
     declare(parser, "the rows", flags.FILTERS | flags.ASKED_FIELDS)
     declare(parser, "resources", flags.QUERY_JOB)
 

@@ -49,7 +49,7 @@ def _answer(args: Namespace, question: str, **terms: Any) -> None:
         info = index.info()
         queries = incoming.Queries(args, info)
         names, chosen = incoming.asked_fields(args, info), incoming.filters(args, info)
-        if chosen and args.scheduler is None:
+        if chosen:
             chosen = {"only": index.select(**chosen)}
         ask = partial(getattr(index, question), fields=names or None, **terms, **chosen)
         k = min(terms["k"], info["rows"]) if question == "search" else None

@@ -11,6 +11,7 @@ except ImportError as error:
     ) from error
 
 from bigLSH.dask.cluster import Unreachable
-from bigLSH.dask.index import ShardedIndex, build, open
+from bigLSH.dask.index import ShardedIndex, accept, build, open
+from bigLSH.dask.subset import ShardedSubset
 
-__all__ = ["ShardedIndex", "Unreachable", "build", "open"]
+__all__ = ["ShardedIndex", "ShardedSubset", "Unreachable", "accept", "build", "open"]

@@ -1,30 +1,28 @@
 """Building in shards: cut the source, have workers build the pieces, check them, and commit."""
 
-import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
+from collections.abc import Collection
 from typing import Any
 
 from dask.base import tokenize
-from distributed import Client, Future, KilledWorker
+from distributed import Client
 
 from bigLSH import options
-from bigLSH.dask import adaptive, files, shards
-from bigLSH.dask.cluster import Unreachable, call, call_all, named, spread, workers_of
+from bigLSH.dask import adaptive, files, shards, tasks
+from bigLSH.dask.cluster import Unreachable, call, call_all, named, spread
 from bigLSH.dask.fields import common_fields
 from bigLSH.dask.layout import Holdings, Layout, arrange, builds_of, folders_of, survey
 from bigLSH.dask.order import Order, fill
 from bigLSH.dask.shards import Build, Shard
 from bigLSH.dask.splitting import split
 from bigLSH.dask.unique_ids import refuse_repeats
-from bigLSH.errors import AlreadyExists, Error, InvalidInput, Locked
+from bigLSH.errors import AlreadyExists, InvalidInput, Locked
 from bigLSH.inputs.given_fields import with_fields
 from bigLSH.progress import Progress
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.5
 _RETURN_SECONDS = 20  # how long a lost worker may take to come back with its shards
 _MOST_LOSSES = 3
 
@@ -45,7 +43,7 @@ def build(
     earlier, orders = builds_of(before), []
     reading, table = with_fields(reading, fields)
     pieces = split(client, source, ids, table, reading, total)
-    for number, (piece, own_ids, held) in enumerate(pieces):
+    for number, (piece, own_ids, held, _) in enumerate(pieces):
         # The same run finds its own folders again, and never those of the index that it replaces.
         terms = repr((total, piece.files, piece.span, settings, reading, list(earlier)))
         name = shards.folder_name(number, tokenize(terms, own_ids, held and held.held))
@@ -58,7 +56,9 @@ def build(
     new = Build(secrets.token_hex(6), [shard.token for shard in built], sorted(replaces))
     layout = arrange(path, new, holdings)
     _refuse_unlike(built, orders)
-    refuse_repeats(client, path, layout)
+    kinds = [shard.ids for shard in built if shard.rows]
+    if kinds[1:] and kinds[0] != "rows":
+        refuse_repeats(client, path, layout, sum(shard.rows for shard in built), "string" in kinds)
     _commit(client, path, layout, earlier)
     names = {folder.name for _, folder in folders_of(before)} | {order.name for order in orders}
     call_all(client, shards.prune, path, names, set(new.tokens))
@@ -94,7 +94,12 @@ def _fill_all(
             queues = {w: [orders[n] for n in share] for w, share in spread(candidates).items()}
             needed = [held for w, held in holdings.items() if w in queues or held.folders]
             adaptive.keep(client, f"building {path}", (held.worker_name for held in needed))
-            losses.update(_round(client, queues, built, advance))
+            for order, shard in tasks.run(client, fill, queues):
+                if shard is tasks.LOST:
+                    losses[order.number] += 1
+                else:
+                    built[order.number] = shard
+                    advance(1)
             if deadly := [number for number in losses if losses[number] >= _MOST_LOSSES]:
                 raise Unreachable(
                     f"{_MOST_LOSSES} workers died while building {named(deadly)}; check their "
@@ -112,7 +117,7 @@ def _survey_when_back(client: Client, path: str, workers: int) -> Holdings:
     """Dask restarts a killed worker, which then still has what it built."""
     deadline = time.monotonic() + _RETURN_SECONDS
     while len(holdings := survey(client, path)) < workers and time.monotonic() < deadline:
-        time.sleep(10 * _POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
     return holdings
 
 
@@ -135,56 +140,6 @@ def _candidates(
         furthest = max(able.values(), default=0)
         candidates[order.number] = [worker for worker in able if able[worker] == furthest]
     return candidates
-
-
-def _round(
-    client: Client,
-    queues: dict[str, list[Order]],
-    built: dict[int, Shard],
-    advance: Callable[[int], object],
-) -> list[int]:
-    """Give each worker its orders one at a time. Return the shards whose workers were lost."""
-    running: dict[str, tuple[int, Future]] = {}
-    lost = []
-    try:
-        while running or any(queues.values()):
-            for worker, queue in queues.items():
-                if queue and worker not in running:
-                    order = queue.pop(0)
-                    key = f"bigLSH-shard-{secrets.token_hex(8)}"
-                    running[worker] = (
-                        order.number,
-                        client.submit(fill, order, key=key, workers=worker),
-                    )
-            time.sleep(_POLL_SECONDS)
-            alive = workers_of(client)
-            for worker, (number, future) in list(running.items()):
-                if worker in alive and not future.done():
-                    continue
-                shard = _outcome(future) if worker in alive else None
-                future.cancel()
-                del running[worker]
-                if shard is None:
-                    lost.append(number)
-                    queues[worker].clear()
-                else:
-                    built[number] = shard
-                    advance(1)
-    finally:
-        for _, future in running.values():
-            future.cancel()
-    return lost
-
-
-def _outcome(future: Future) -> Shard | None:
-    """None if the worker died, even between finishing and handing over its result."""
-    try:
-        outcome = future.client.sync(asyncio.wait_for, future, _RETURN_SECONDS)
-    except (KilledWorker, CancelledError, TimeoutError):
-        return None
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
 
 
 def _refuse_unlike(built: list[Shard], orders: list[Order]) -> None:

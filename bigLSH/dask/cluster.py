@@ -13,6 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from distributed import Client, Worker
+from distributed.core import clean_exception
+from distributed.protocol.pickle import dumps
+from distributed.utils import sync
 
 from bigLSH.errors import Error
 
@@ -53,6 +56,40 @@ def call(
         return {}
     with connected(client):
         replies = client.sync(_watch, client, function, shares, common, deadline)
+    return _values(replies)
+
+
+def call_peers(
+    worker: Worker, function: Callable[..., Any], shares: dict[str, Any], *common: Any
+) -> dict[str, Any]:
+    """As `call`, from a task on a worker and straight to the others. All must answer."""
+
+    def lost(addresses: Iterable[str]) -> Unreachable:
+        return Unreachable(f"{worker.address} cannot reach {min(addresses)}; check that worker")
+
+    async def ask(address: str) -> Any:
+        if address == worker.address:
+            return await _serve(function, shares, common, worker)
+        given = function, {address: shares[address]}, common
+        reply = await worker.rpc(address).run(function=dumps(_serve), args=dumps(given))
+        return reply["result"] if reply["status"] == "OK" else clean_exception(**reply)[1]
+
+    async def ask_all() -> dict[str, Any]:
+        replies = asyncio.gather(*map(ask, shares), return_exceptions=True)
+        while not (await asyncio.wait([replies], timeout=_POLL_SECONDS))[0]:
+            # Dask would go on dialling a dead worker, and this task would hold up the next.
+            if gone := shares.keys() - await worker.scheduler.ncores():
+                replies.cancel()
+                raise lost(gone)
+        return dict(zip(shares, replies.result(), strict=True))
+
+    values = _values(sync(worker.loop, ask_all))
+    if silent := shares.keys() - values.keys():
+        raise lost(silent)
+    return values
+
+
+def _values(replies: dict[str, Any]) -> dict[str, Any]:
     for reply in replies.values():
         if isinstance(reply, _Reply) and reply.error:
             raise reply.error

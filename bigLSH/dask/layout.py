@@ -1,5 +1,6 @@
 """Which shards make up the index, and who answers for each, from what the workers say they hold."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -20,6 +21,8 @@ class Placed:
     name: str
     shard: Shard
     first_row: int
+    fields: dict[str, str] | None = None  # its own, as the client believes them to be
+    all_fields: tuple[tuple[str, str], ...] = ()  # those of the whole index
 
     @property
     def id_offset(self) -> int:
@@ -33,9 +36,15 @@ class Layout:
     shares: dict[str, list[Placed]]  # by worker
 
     @property
-    def shards(self) -> list[Shard]:
-        found = (placed.shard for share in self.shares.values() for placed in share)
-        return sorted(found, key=lambda shard: shard.number)
+    def placed(self) -> list[Placed]:
+        found = (placed for share in self.shares.values() for placed in share)
+        return sorted(found, key=lambda placed: placed.shard.number)
+
+    def shares_of(self, numbers: Container[int]) -> dict[str, list[Placed]]:
+        """Of just these shards."""
+        shares = self.shares.items()
+        chosen = ((w, [own for own in share if own.shard.number in numbers]) for w, share in shares)
+        return {worker: share for worker, share in chosen if share}
 
 
 def survey(client: Client, path: str) -> Holdings:

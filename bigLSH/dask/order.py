@@ -2,23 +2,18 @@
 
 import secrets
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from distributed import get_worker
+from distributed import Worker
 
 from bigLSH import options
-from bigLSH.dask import shards
-from bigLSH.dask.cluster import located
-from bigLSH.dask.pieces import Piece, PieceSource, count_rows, has_ids
+from bigLSH.dask import shards, state
+from bigLSH.dask.pieces import OwnIds, Piece, PieceSource, count_rows, has_ids
 from bigLSH.dask.shards import Shard
-from bigLSH.dask.splitting import OwnIds
-from bigLSH.errors import Error
 from bigLSH.index import build
-from bigLSH.inputs.given_fields import with_fields
-from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.reading import NO_IDS
 from bigLSH.store import disk
 
@@ -38,30 +33,25 @@ class Order:
     keywords: dict[str, Any]
 
 
-def fill(order: Order) -> Shard | Error:
+def fill(worker: Worker, order: Order) -> Shard:
     """Build the shard, unless it is here already and its input is unchanged."""
-    folder, worker = shards.root_of(order.path) / order.name, get_worker()
-    try:
-        with _building[folder], disk.explained(folder):
-            shard = shards.finished(folder)
-            if shard is None or shard.content != order.piece.content():
-                disk.remove(folder / shards.SHARD)
-                shard = _build(order, folder, worker.state.nthreads)
-                shards.write_record(folder / shards.SHARD, shard)
-            return shard
-    except Error as error:  # raised, it would be logged as a crash
-        return located(error, worker)
+    folder = shards.root_of(order.path) / order.name
+    with _building[folder], disk.explained(folder):
+        shard = shards.finished(folder)
+        if shard is None or shard.content != order.piece.content():
+            disk.remove(folder / shards.SHARD)
+            shard = _build(order, folder, worker.state.nthreads)
+            state.record(folder)
+            shards.write_record(folder / shards.SHARD, shard)
+        return shard
 
 
 def _build(order: Order, folder: Path, threads: int) -> Shard:
     keywords: dict[str, Any] = order.keywords | {"progress": False}
     keywords["threads"] = keywords.get("threads") or threads
-    reading, given = options.reading_from(options.settings_from(keywords), keywords), None
-    if order.ids is not None:
-        given = replace(open_ids(order.ids[0], reading, None), id_type=order.ids[1])
-    reading, table = with_fields(reading, order.fields)
-    parts = order.piece.parts(reading)
-    source = PieceSource(order.piece, parts, reading, given, table)
+    reading = options.reading_from(options.settings_from(keywords), keywords)
+    source = PieceSource(order.piece, reading, order.ids, order.fields)
+    reading, parts = source.reading, source.parts
     info = build(source, folder, overwrite=True, **keywords).info()
     input_rows = info["rows"]
     if reading.skip_bad_rows:
@@ -75,6 +65,6 @@ def _build(order: Order, folder: Path, threads: int) -> Shard:
         input_rows,
         info["rows"],
         info["dim"],
-        info["ids"] if given or in_files else "rows",
+        info["ids"] if order.ids or in_files else "rows",
         info.get("fields", {}),
     )

@@ -14,13 +14,14 @@ from bigLSH.inputs import MAX_ROWS, Block, Reading, Source
 from bigLSH.inputs.arrays import Array, array_part, chunk_rows, sliced
 from bigLSH.inputs.failures import explained
 from bigLSH.inputs.formats import is_zarr, open_file
-from bigLSH.inputs.given_fields import GivenFields
-from bigLSH.inputs.given_ids import GivenIds
+from bigLSH.inputs.given_fields import with_fields
+from bigLSH.inputs.given_ids import open_ids
 from bigLSH.inputs.locations import Location, location
 from bigLSH.inputs.parts import Chunk, Part
 from bigLSH.inputs.paths import fingerprint
 
 _COUNTING_BYTES = 4 << 20
+OwnIds = tuple[np.ndarray | range, str | None]  # a piece's ids, and how to read them if untyped
 
 
 @dataclass
@@ -88,16 +89,11 @@ Piece = FilePiece | ArrayPiece
 class PieceSource(Source):
     """Numbers its rows from 0, but names a bad row by its place in the whole file or array."""
 
-    def __init__(
-        self,
-        piece: Piece,
-        parts: list[Part],
-        reading: Reading,
-        ids: GivenIds | None,
-        fields: GivenFields | None,
-    ) -> None:
-        files = [str(location(file)) for file in piece.files]
-        super().__init__(parts, reading, ids, files, piece.stamp(), fields=fields)
+    def __init__(self, piece: Piece, reading: Reading, ids: OwnIds | None, fields: Any) -> None:
+        given = ids and replace(open_ids(ids[0], reading, None), id_type=ids[1])
+        reading, table = with_fields(reading, fields)
+        self.parts, files = piece.parts(reading), [str(location(file)) for file in piece.files]
+        super().__init__(self.parts, reading, given, files, piece.stamp(), fields=table)
         self._first_row = piece.span.start if piece.span else 0
 
     def _block(

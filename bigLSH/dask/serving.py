@@ -1,18 +1,17 @@
-"""What a worker does with its shards when it is asked. A shard that is gone is left out."""
+"""What a worker does with its shards when it is asked. Each reply is by shard."""
 
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from distributed import Worker
 
 from bigLSH.dask import shards
+from bigLSH.dask.held import Filter, Held, held_among
 from bigLSH.dask.layout import Placed
-from bigLSH.dataset.ids import integers_among
-from bigLSH.fields.conditions import Condition
 from bigLSH.results import Answers
 from bigLSH.sets import Points
 
@@ -24,53 +23,68 @@ class Question:
     method: str
     queries: Points
     keywords: dict[str, Any]
-    filters: dict[str, np.ndarray]  # `only` and `exclude`, in global ids
     threads: int | None
-    timeout: float
-    where: Condition | None = None
     exclude_each: list[np.ndarray] | None = None
+    timeout: float = math.inf
     fields: Sequence[str] = ()
 
 
-def describe(worker: Worker, share: list[Placed], path: str) -> dict[int, dict[str, Any]]:
-    return {
-        placed.shard.number: index.info() | {"worker": worker.address, "path": str(index.path)}
-        for placed in share
-        if (index := shards.opened(path, placed.name, placed.shard.token)) is not None
-    }
-
-
-def answer(worker: Worker, share: list[Placed], path: str, asked: Question) -> dict[int, Answers]:
-    answers, started = {}, time.monotonic()
-    threads = worker.state.nthreads if asked.threads is None else asked.threads
-    for done, placed in enumerate(share):
-        index = shards.opened(path, placed.name, placed.shard.token)
-        if index is None:
-            continue
-        keywords = {name: _own_ids(ids, placed) for name, ids in asked.filters.items()}
-        keywords |= asked.keywords
-        if asked.where and placed.shard.rows:
-            keywords["where"] = replace(asked.where, first_id=placed.id_offset)
-        if asked.exclude_each is not None:
-            keywords["exclude_each"] = [_own_ids(ids, placed) for ids in asked.exclude_each]
-        keywords["fields"] = [name for name in asked.fields if name in placed.shard.fields] or None
-        if asked.timeout < math.inf:
-            left = max(0.0, asked.timeout - (time.monotonic() - started))
-            keywords["timeout"] = left / (len(share) - done)
-        found = getattr(index, asked.method)(asked.queries, threads=threads, **keywords)
-        own = Answers.of_batch(found) if asked.method == "search" else Answers.of_each(found)
-        if placed.id_offset:
-            own.ids = own.ids + placed.id_offset
-        answers[placed.shard.number] = own
+def each(
+    worker: Worker, share: list[Placed], path: str, function: Any, *common: Any
+) -> dict[int, Any]:
+    """`function(shard, *common)`."""
+    found = {held.number: function(held, *common) for held in held_among(share, path)}
     _unmap_if_crowded(worker)
+    return found
+
+
+def describe(held: Held) -> dict[str, Any]:
+    return held.index.info() | {"path": str(held.index.path)}
+
+
+def answer(
+    worker: Worker, share: list[Placed], path: str, asked: Question, chosen: Filter
+) -> dict[int, Answers]:
+    deadline, threads = time.monotonic() + asked.timeout, threads_of(worker, asked.threads)
+    waiting = iter(range(len(share), 0, -1))
+
+    def answer_in_turn(held: Held) -> Answers:
+        keywords = held.keywords(chosen) | asked.keywords | {"threads": threads}
+        if asked.exclude_each is not None:
+            keywords["exclude_each"] = list(map(held.own_ids, asked.exclude_each))
+        keywords["fields"] = _own_fields(held, asked.fields) or None
+        if deadline < math.inf:
+            keywords["timeout"] = max(0.0, deadline - time.monotonic()) / next(waiting)
+        return answers_of(held, getattr(held.index, asked.method)(asked.queries, **keywords))
+
+    return each(worker, share, path, answer_in_turn)
+
+
+def answers_of(held: Held, found: Any) -> Answers:
+    answers = Answers.of_each(found) if isinstance(found, list) else Answers.of_batch(found)
+    answers.ids = held.global_ids(answers.ids)
     return answers
 
 
-def _own_ids(ids: np.ndarray, placed: Placed) -> Any:
-    if placed.shard.ids != "rows":
-        return ids
-    ids, first = integers_among(ids)[1], placed.first_row
-    return ids[(ids >= first) & (ids < first + placed.shard.input_rows)] - first
+def threads_of(worker: Worker, asked: int | None) -> int:
+    return worker.state.nthreads if asked is None else asked
+
+
+def get(held: Held, ids: np.ndarray) -> tuple[np.ndarray, Any]:
+    """The places of the ids that it holds, and their points."""
+    places = held.places_of(ids)
+    return places, held.index.get(held.own_ids(ids[places]))
+
+
+def read(held: Held, ids: np.ndarray, names: list[str]) -> tuple[np.ndarray, Any]:
+    """The places of the ids that it holds, and those of the fields that it has."""
+    places, own = held.places_of(ids), _own_fields(held, names)
+    table = held.index.read(held.own_ids(ids[places]), own)
+    return places, table.remove_column(0).rename_columns(own) if own else None
+
+
+def _own_fields(held: Held, names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in held.manifest.fields]
 
 
 def _unmap_if_crowded(worker: Worker) -> None:

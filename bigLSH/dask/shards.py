@@ -1,6 +1,6 @@
 """The shards on one worker's disk.
 
-A shard is an ordinary index with two more files. `shard.json` is written when it is finished.
+A shard is an ordinary index with a few more files. `shard.json` is written when it is finished.
 `build.json` is written when all the shards are, and lists them. The first written is the commit.
 """
 
@@ -19,17 +19,19 @@ from distributed import Worker
 from bigLSH.errors import Damaged, Error
 from bigLSH.index import Index
 from bigLSH.store import disk
-from bigLSH.store.manifest import refuse_if_newer
+from bigLSH.store.manifest import Manifest, refuse_if_newer
 
 DATA_VARIABLE = "BIGLSH_DATA"
 SHARD, BUILD = "shard.json", "build.json"
-_VERSION = 1  # of these two files; the index in a shard states its own
+_VERSION = 1  # of these files; the index in a shard states its own
 _FOLDER = re.compile(r"shard-\d{4}-[0-9a-f]{12}")
-_open: dict[tuple[Path, str], Index] = {}
+_open: dict[tuple[Path, str], "Opened"] = {}
 
 
 @dataclass
 class Shard:
+    """As it was built."""
+
     number: int
     total: int
     token: str  # drawn afresh whenever a shard is built
@@ -66,6 +68,13 @@ class Holding:
     foreign: bool = False  # whether the path is taken by something else
 
 
+@dataclass
+class Opened:
+    index: Index
+    checked: Manifest | None = None  # the last commit that was seen to be the whole index's doing
+    subsets: dict[Any, Any] = field(default_factory=dict)  # those used last
+
+
 def root_of(path: str) -> Path:
     """Never Dask's own folder for the worker, which is deleted when the worker stops."""
     data = Path(os.environ.get(DATA_VARIABLE, "")).expanduser()
@@ -76,12 +85,12 @@ def folder_name(number: int, key: str) -> str:
     return f"shard-{number:04}-{key[:12]}"
 
 
-def write_record(file: Path, record: Shard | Build) -> None:
+def write_record(file: Path, record: Any) -> None:
     with disk.explained(file):
         disk.replace_file(file, json.dumps({"version": _VERSION, **asdict(record)}).encode())
 
 
-def _read_record(file: Path, kind: type) -> Any:
+def read_record(file: Path, kind: type) -> Any:
     with disk.explained(file):
         try:
             fields = json.loads(file.read_bytes())
@@ -96,7 +105,7 @@ def _read_record(file: Path, kind: type) -> Any:
 
 
 def finished(folder: Path) -> Shard | None:
-    return _read_record(folder / SHARD, Shard)
+    return read_record(folder / SHARD, Shard)
 
 
 def holding(worker: Worker, path: str) -> Holding:
@@ -114,7 +123,7 @@ def _folder(folder: Path) -> Folder:
     with suppress(FileNotFoundError):
         status = (folder / SHARD).stat()
         copy = status.st_ino, status.st_ctime_ns
-        return Folder(folder.name, finished(folder), _read_record(folder / BUILD, Build), copy)
+        return Folder(folder.name, finished(folder), read_record(folder / BUILD, Build), copy)
     return Folder(folder.name)
 
 
@@ -132,21 +141,15 @@ def prune(worker: Worker, path: str, names: Collection[str], tokens: Collection[
     close_removed()
 
 
-def opened(path: str, name: str, token: str) -> Index | None:
+def opened(path: str, name: str, token: str) -> Opened | None:
     """The shard, kept open between queries; None if it is no longer here."""
     folder = root_of(path) / name
     shard = finished(folder)
     if shard is None or shard.token != token:
         return None
-    index = _open.get((folder, token))
-    if index is None:
-        index = _open[folder, token] = Index(folder)
-    if len(index) != shard.rows:
-        raise Damaged(
-            f"shard {shard.number} in {folder} was changed on its own, so its ids are not global; "
-            "build the index again"
-        )
-    return index
+    if (found := _open.get((folder, token))) is None:
+        found = _open[folder, token] = Opened(Index(folder))
+    return found
 
 
 def close_all() -> None:

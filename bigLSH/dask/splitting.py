@@ -5,7 +5,7 @@ import math
 import os
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array
@@ -15,7 +15,7 @@ from distributed import Client
 
 from bigLSH.dask.files import SourceFile, find_files
 from bigLSH.dask.mapped import by_file
-from bigLSH.dask.pieces import ArrayPiece, FilePiece, Piece
+from bigLSH.dask.pieces import ArrayPiece, FilePiece, OwnIds, Piece
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.inputs import MAX_ROWS, Reading
 from bigLSH.inputs.field_tables import FieldCursor
@@ -24,19 +24,33 @@ from bigLSH.inputs.given_ids import IdCursor, open_ids
 from bigLSH.inputs.reading import NO_IDS, flag
 
 _FIELD_BYTES = 4 << 20
-OwnIds = tuple[np.ndarray | range, str | None]  # a shard's ids, and how to read them if untyped
+
+
+class Cut(NamedTuple):
+    piece: Piece
+    ids: OwnIds | None
+    fields: HeldFields | None
+    rows: int  # of files, only if they were counted
 
 
 def split(
-    client: Client, source: Any, ids: Any, fields: GivenFields | None, reading: Reading, shards: int
-) -> list[tuple[Piece, OwnIds | None, HeldFields | None]]:
+    client: Client,
+    source: Any,
+    ids: Any,
+    fields: GivenFields | None,
+    reading: Reading,
+    shards: int,
+    by_file: bool = False,
+) -> list[Cut]:
+    """With `by_file`, all rows are counted, and there are more pieces if there are more files."""
     if ids is not None and reading.id_column not in (None, NO_IDS):
         raise InvalidInput(f"give either ids or {flag('id_column')}, not both")
     pieces: list[tuple[Piece, int]] = []
-    if names := _file_names(source):
+    if names := file_names(source):
         ids_file = Path(ids).absolute() if isinstance(ids, str | os.PathLike) else None
-        count_below = shards if ids is fields is None else math.inf
+        count_below = shards if ids is fields is None and not by_file else math.inf
         files = find_files(client, names, reading, ids_file, count_below)
+        shards = max(shards, len(files)) if by_file else shards
         pieces += _whole_files(files, shards) if len(files) >= shards else _cut(files, shards)
     else:
         array = _dask_array(client, source, reading)
@@ -49,10 +63,10 @@ def split(
         )
     own = [None] * shards if ids is None else _split_ids(ids, reading, lengths)
     held = [None] * shards if fields is None else _split_fields(fields, lengths)
-    return list(zip((piece for piece, _ in pieces), own, held, strict=True))
+    return list(map(Cut, (piece for piece, _ in pieces), own, held, lengths))
 
 
-def _file_names(source: Any) -> list[str]:
+def file_names(source: Any) -> list[str]:
     # As a file, it is read only by workers that have it. Others would take it for all zeros.
     if isinstance(source, zarr.Array) and isinstance(source.store, zarr.storage.LocalStore):
         return [str(source.store.root / source.path)]

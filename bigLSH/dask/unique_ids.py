@@ -15,19 +15,16 @@ from bigLSH.dask.cluster import Unreachable, call, named
 from bigLSH.dask.layout import Layout, Placed
 from bigLSH.dataset.ids import as_text, id_keys
 from bigLSH.errors import InvalidInput
-from bigLSH.searching.reader import Reader
+from bigLSH.index import Index
 from bigLSH.store import disk
 
 IDS_AT_ONCE = 1 << 19
 _SCRATCH = "id-check"
 
 
-def refuse_repeats(client: Client, path: str, layout: Layout) -> None:
-    filled = [shard for shard in layout.shards if shard.rows]
-    if len(filled) < 2 or filled[0].ids == "rows":
-        return
-    hands = -(-sum(shard.rows for shard in filled) // IDS_AT_ONCE)
-    text = any(shard.ids == "string" for shard in filled)
+def refuse_repeats(client: Client, path: str, layout: Layout, rows: int, text: bool) -> None:
+    """`text` says whether any shard has string ids."""
+    hands = -(-rows // IDS_AT_ONCE)
 
     def ask(function: Any, *arguments: Any) -> list[Any]:
         replies = call(client, function, layout.shares, path, *arguments)
@@ -35,8 +32,8 @@ def refuse_repeats(client: Client, path: str, layout: Layout) -> None:
             p.shard.number for w in layout.shares.keys() - replies for p in layout.shares[w]
         ]:
             raise Unreachable(
-                f"the worker of {named(lost)} stopped while ids were compared; run the build "
-                "again, which keeps the finished shards"
+                f"the worker of {named(lost)} stopped while ids were compared; run this again, "
+                "which keeps the finished shards"
             )
         return list(replies.values())
 
@@ -60,12 +57,11 @@ def _scratch(path: str, placed: Placed) -> Path:
 def _deal(worker: Worker, share: list[Placed], path: str, hands: int, text: bool) -> None:
     _clear(worker, share, path)
     for placed in share:
-        scratch, rows = _scratch(path, placed), placed.shard.rows
-        stored = Reader(scratch.parent).view().ids
+        scratch = _scratch(path, placed)
         with disk.explained(scratch):
             scratch.mkdir()
-            for start in range(0, rows, IDS_AT_ONCE):
-                ids = stored.of(np.arange(start, min(rows, start + IDS_AT_ONCE)))
+            for ids in Index(scratch.parent).select().id_blocks():
+                ids = ids + placed.id_offset if placed.id_offset else ids
                 ids = as_text(ids) if text else ids
                 dealt = id_keys(ids) % hands
                 order = np.argsort(dealt)

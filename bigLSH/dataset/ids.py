@@ -52,6 +52,11 @@ def integers_among(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places, np.array([int(text) for text in ids[places]], np.int64)
 
 
+def unknown_ids(index: object, missing: list[int | str]) -> UnknownId:
+    others = f" (nor {len(missing) - 1:,} more of those given)" if missing[1:] else ""
+    return UnknownId(f"{index} has no row with the id {missing[0]!r}{others}")
+
+
 class Ids:
     def __init__(self, snapshot: Snapshot, deleted: RowBitmap) -> None:
         self._snapshot, self._deleted, manifest = snapshot, deleted, snapshot.manifest
@@ -115,10 +120,7 @@ class Ids:
         rows = np.full(len(ids), -1)
         rows[places] = found
         if (rows < 0).any():
-            missing = ids[rows < 0].tolist()
-            others = f" (nor {len(missing) - 1:,} more of those given)" if missing[1:] else ""
-            folder = self._snapshot.folder
-            raise UnknownId(f"{folder} has no row with the id {missing[0]!r}{others}")
+            raise unknown_ids(self._snapshot.folder, ids[rows < 0].tolist())
         return rows
 
     def _filed_under(self, place: int, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow
-from bigLSH.fields.cells import arrays_of, rows_that_fit
+from bigLSH.fields.cells import arrays_of, described, rows_that_fit
 from bigLSH.fields.types import Unfit
 from bigLSH.inputs.blocks import Block
 
@@ -49,6 +49,13 @@ def refusal(unfit: Unfit, where: str) -> InvalidInput:
     return InvalidInput(
         f"{where}: {unfit.why}; correct it, or leave that column out of --fields (fields=)"
     )
+
+
+def unfit_value(unfit: Unfit, name: str, array: Any, locate: Callable[[int], str]) -> InvalidInput:
+    """The error for a value that the field's type cannot hold."""
+    value = array[unfit.place].as_py()
+    value = value.decode() if isinstance(value, bytes) else value
+    return refusal(described(unfit, name, value), locate(unfit.place))
 
 
 class FieldCursor:

@@ -48,5 +48,19 @@ class Reader:
         return commit, view
 
 
+class PinnedReader(Reader):
+    """Stays at the commit that another has now."""
+
+    def __init__(self, reader: Reader) -> None:
+        vars(self).update(vars(reader))
+        self._view = reader.view()
+
+    def manifest(self) -> Manifest:
+        return self._view.manifest
+
+    def view(self) -> View:
+        return self._view
+
+
 def _points_name(manifest: Manifest) -> str | None:
     return manifest.columns["points"].name if "points" in manifest.columns else None

@@ -33,10 +33,7 @@ def writer_lock(folder: Path, timeout: float) -> Iterator[None]:
         deadline = time.monotonic() + timeout
         while not _try_lock(descriptor):
             if time.monotonic() >= deadline:
-                raise Locked(
-                    f"another writer still holds {folder} after {timeout:g} s; "
-                    "wait for it, or raise lock_timeout (--lock-timeout)"
-                )
+                raise still_locked(folder, timeout)
             time.sleep(_POLL_SECONDS)
         if not (folder.exists() and os.path.samestat(os.fstat(descriptor), folder.stat())):
             raise Locked(f"{folder} was moved or removed during the wait for it; try again")
@@ -46,6 +43,13 @@ def writer_lock(folder: Path, timeout: float) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
             _held.remove(descriptor)
             os.close(descriptor)
+
+
+def still_locked(index: object, timeout: float) -> Locked:
+    return Locked(
+        f"another writer still holds {index} after {timeout:g} s; "
+        "wait for it, or raise lock_timeout (--lock-timeout)"
+    )
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -15,9 +15,8 @@ from bigLSH.dataset.fields import Fields
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow
 from bigLSH.fields import casting, types
-from bigLSH.fields.cells import described
 from bigLSH.fields.types import NULL, UNTYPED, Unfit
-from bigLSH.inputs.field_tables import refusal
+from bigLSH.inputs.field_tables import unfit_value
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import FORMAT_VERSION, Field
 
@@ -45,9 +44,7 @@ class FieldWriter:
                     self._widen(name, array)
                 array = casting.converted(array, self._fields[name].type, self._lossy)
             except Unfit as unfit:
-                value = array[unfit.place].as_py()
-                value = value.decode() if isinstance(value, bytes) else value
-                raise refusal(described(unfit, name, value), locate(unfit.place)) from None
+                raise unfit_value(unfit, name, array, locate) from None
             if kept and name in kept:
                 array = arrow().compute.if_else(*kept[name], array)
             field, expected = self._fields[name], self._expected_rows

@@ -1,9 +1,11 @@
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import LocalCluster
 
+import bigLSH
 from bigLSH.cli import cluster
 
 
@@ -34,3 +36,28 @@ def test_a_missing_scheduler_is_named(refusal, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         assert address in refusal("info", "i", "--scheduler", address)
+
+
+def test_shards_are_changed_and_read(biglsh, small, scheduler):
+    path = Path("sharded").absolute()
+    biglsh("build", small.points_file, path, "--shards", 2, *scheduler)
+    biglsh("build", small.points_file, "one")
+    np.save("ids.npy", np.arange(len(np.load(small.queries_file))) * 40)
+    for command, *words in (
+        ["add", small.queries_file, "-o", "-"],
+        ["upsert", small.queries_file, "--ids", "ids.npy"],
+        ["delete", "--where", "id BETWEEN 100 AND 250"],
+        ["get", 40, 299, 301],
+        ["read", 40, 299],
+        ["select", "--where", "id = 299"],
+    ):
+        one = biglsh(command, "one", *words).records
+        assert biglsh(command, path, *words, *scheduler).records == one
+    for command, *words in (
+        ["pairs", "-r", 0],
+        ["join", small.queries_file, "-r", 0],
+        ["neighbours", "-k", 1, "--where", "id < 40"],
+    ):
+        one = sorted(map(str, biglsh(command, "one", *words).records))
+        assert one and sorted(map(str, biglsh(command, path, *words, *scheduler).records)) == one
+    assert biglsh("compact", path, *scheduler).records[0]["rows"] == len(bigLSH.open("one"))

@@ -114,12 +114,31 @@ def test_shards_of_separate_builds_do_not_mix(client, name, folders, tmp_path, p
     assert len(folders()) == 2
 
 
-def test_a_changed_or_damaged_shard_is_an_error(client, name, folders, points):
+def test_a_damaged_shard_is_an_error(client, name, folders, points):
     index = bigLSH.dask.build(points, name, client=client)
     next(folders()[0].glob("points-*/c.0.0")).unlink()
     with pytest.raises(Damaged, match=r"on worker .*shard-0000.* is missing"):
         index.search(points[0])
-    bigLSH.dask.build(points, name, client=client, overwrite=True)
-    bigLSH.open(folders()[0], "r+").add(points[:1])
-    with pytest.raises(Damaged, match=r"shard 0 .* was changed on its own"):
-        index.search(points[0])
+
+
+@pytest.mark.parametrize("has_state", [True, False], ids=["", "as first released"])
+def test_a_shard_changed_on_its_own_is_an_error_until_accepted(
+    client, name, folders, points, has_state
+):
+    index = bigLSH.dask.build(points, name, client=client, fields={"n": range(90)})
+    shard = bigLSH.open(folders()[1], "r+")
+    if not has_state:
+        (shard.path / "state.json").unlink()
+    shard.compact()  # which changes no row
+    assert len(index) == 90
+    changes = [lambda: shard.upsert(points[:1] + 9, [0]), shard.compact]
+    for change in [*changes, lambda: shard.update([1], {"n": 7})]:
+        change()
+        for call in (lambda: index.search(points[0]), lambda: index.delete(3)):
+            with pytest.raises(Damaged, match=r"shard 1 .* was changed on its own"):
+                call()
+        bigLSH.dask.accept(name, client=client)
+        assert index.search(points[0] + 9, 1).ids.tolist() == [45] and len(index) == 90
+    shard.add(points[:1], [-1])  # the whole index calls it 44
+    with pytest.raises(InvalidInput, match="shard 1 repeats the id 44 of shard 0"):
+        bigLSH.dask.accept(name, client=client)
