@@ -8,12 +8,11 @@ import numpy as np
 from bigLSH.dataset.attribute import Attribute
 from bigLSH.dataset.fields import Fields
 from bigLSH.dataset.ids import Ids
-from bigLSH.dataset.schema import DELETED, POINTS, QUERIES, Schema
+from bigLSH.dataset.schema import POINTS, QUERIES, Schema
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.request import NO_ROWS
 from bigLSH.lazy import lazy
 from bigLSH.sets import Points, Sets
-from bigLSH.store import integrity
 from bigLSH.store.snapshot import Snapshot
 
 _STRATA_A_BATCH = 1 << 18
@@ -23,12 +22,10 @@ class Dataset:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.manifest = snapshot, snapshot.manifest
         self.schema, self.live_rows = Schema.of(self.manifest), self.manifest.live_rows
-        self.lineage, self.deleted_rows = snapshot.lineage(), NO_ROWS
-        self.deleted = RowBitmap.empty(self.manifest.rows if self.manifest.deleted_rows else 0)
-        if self.manifest.deleted_rows:
-            self.deleted_rows, guarded = snapshot.column(DELETED)
-            integrity.check(snapshot.folder, self.manifest.columns[DELETED], guarded.data)
-            self.deleted.add(self.deleted_rows)
+        self.lineage = snapshot.lineage()
+        self.deleted_rows, self.deleted = (
+            snapshot.deleted() if self.manifest.deleted_rows else (NO_ROWS, RowBitmap.empty(0))
+        )
 
     @lazy
     def ids(self) -> Ids:

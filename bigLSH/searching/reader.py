@@ -6,6 +6,7 @@ from bigLSH.errors import Damaged
 from bigLSH.searching.view import View
 from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import Commit, Snapshot, load_latest
+from bigLSH.store.tombstones import Tombstones
 
 
 class Reader:
@@ -14,6 +15,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._commit = load_latest(folder, lambda commit: commit)
+        self.tombstones = Tombstones()
         self._viewed: tuple[Commit, View] | None = None
 
     def manifest(self) -> Manifest:
@@ -35,7 +37,8 @@ class Reader:
 
     def _load(self, commit: Commit) -> tuple[Commit, View]:
         viewed = self._viewed
-        snapshot = Snapshot(self.folder, commit.manifest, viewed[1].snapshot if viewed else None)
+        earlier = viewed[1].snapshot if viewed else None
+        snapshot = Snapshot(self.folder, commit.manifest, earlier, tombstones=self.tombstones)
         view = View(snapshot)
         try:
             view.pin()

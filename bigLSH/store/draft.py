@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from bigLSH.store import blobs, columns, disk, integrity, recovery, segments
 from bigLSH.store.lock import writer_lock
 from bigLSH.store.manifest import CHECKPOINT, MANIFEST, Column, Manifest, Segment, encode
 from bigLSH.store.snapshot import Snapshot
+from bigLSH.store.tombstones import Tombstones
 
 _COPY_BYTES = 8 << 20
 
@@ -26,6 +26,7 @@ class Draft:
         self.manifest = Manifest({})
         self.resume_key: str | None = None  # set where an interrupted write may be continued
         self.progress: dict[str, Any] = {}  # what a checkpoint holds beside the manifest
+        self.tombstones = Tombstones()
         self._unsynced: set[Path] = set()
         self._unsynced_bytes = 0
         self._snapshot: Snapshot | None = None
@@ -104,7 +105,8 @@ class Draft:
 
     def snapshot(self) -> Snapshot:
         """The draft as it stands, for the writer's own reads."""
-        self._snapshot = Snapshot(self.folder, deepcopy(self.manifest), self._snapshot)
+        manifest = self.manifest.copy()
+        self._snapshot = Snapshot(self.folder, manifest, self._snapshot, tombstones=self.tombstones)
         return self._snapshot
 
     def _sync(self) -> None:

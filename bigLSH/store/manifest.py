@@ -4,6 +4,7 @@ import json
 import math
 import re
 import zlib
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -143,6 +144,10 @@ class Manifest:
     @property
     def changes(self) -> int:
         return self.rows + self.deleted_rows
+
+    def copy(self) -> "Manifest":
+        """One that a writer's changes do not reach. The parts themselves never change."""
+        return Manifest(**{name: copy(value) for name, value in vars(self).items()})
 
     def parts(self) -> list[Column | Segment | Blob]:
         return [*self.columns.values(), *self.id_tables, *self.tables, *self.model.values()]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bigLSH.errors import Damaged, NotFound, StorageError
+from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.btree import Tables
 from bigLSH.kernels.checksums import unguarded
 from bigLSH.store import blobs, columns, disk, integrity, segments, sums
@@ -24,6 +25,7 @@ from bigLSH.store.manifest import (
 )
 from bigLSH.store.mapping import hold_inode
 from bigLSH.store.sums import Guarded
+from bigLSH.store.tombstones import Tombstones
 
 Loaded = TypeVar("Loaded")
 
@@ -101,7 +103,9 @@ class Snapshot:
         manifest: Manifest,
         earlier: "Snapshot | None" = None,
         checked: bool = True,
+        tombstones: Tombstones | None = None,
     ) -> None:
+        self._tombstones = tombstones or Tombstones()
         self.folder, self.manifest, self._checked = folder, manifest, checked
         self._lent = earlier._loaded if earlier else {}
         self._loaded: dict[Hashable, Any] = {}
@@ -136,6 +140,11 @@ class Snapshot:
         identity = column.name, column.chunks, _inode(columns.chunk_path(self.folder, column, 0))
         guarded = self._guarded(column, identity, partial(columns.map_column, self.folder, column))
         return guarded.data.view(column.dtype).reshape(column.rows, *column.row_shape), guarded
+
+    def deleted(self) -> tuple[np.ndarray, RowBitmap]:
+        """The deleted rows in the order of their deletion, and as a bitmap."""
+        rows, column = self.column("deleted")[0], self.manifest.columns["deleted"]
+        return rows, self._tombstones.bitmap(self.folder, column, rows, self.manifest.rows)
 
     def lineage(self) -> object:
         """The same for a later commit only if that has kept these rows, under their numbers."""

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,27 @@ def compute(data: np.ndarray, before: int, running: int, block: int) -> tuple[np
     """Sums of the blocks that `data` completes after `before` bytes, and of the rest so far."""
     sums = np.empty((before % block + len(data)) // block, np.uint32)
     return sums, sum_blocks(data.ctypes.data, len(data), before % block, running, block, sums)
+
+
+def joined_crc32(first: int, second: int, second_bytes: int) -> int:
+    """zlib's CRC-32 of two pieces together: the first's times x^bits, plus the second's."""
+    power = 1 << 23  # x^8, with the lowest power in the highest bit
+    while second_bytes:
+        first = _product(first, power) if second_bytes & 1 else first
+        power, second_bytes = _square(power), second_bytes >> 1
+    return first ^ second
+
+
+def _product(a: int, b: int) -> int:
+    """Modulo the polynomial of CRC-32."""
+    product = 0
+    for bit in range(31, -1, -1):
+        product ^= b * (a >> bit & 1)
+        b = b >> 1 ^ 0xEDB88320 * (b & 1)
+    return product
+
+
+_square = cache(lambda power: _product(power, power))
 
 
 def extend(

@@ -32,7 +32,7 @@ def changing(folder: Path, job: Job) -> Iterator[Draft]:
     with disk.explained(folder):
         Commit(folder)  # a folder that is no index must not be locked and tidied
     with writing(folder, job.lock_timeout) as draft:
-        draft.manifest = Commit(folder).manifest
+        draft.manifest, draft.tombstones = Commit(folder).manifest, job.tombstones
         yield draft
 
 
