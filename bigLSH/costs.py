@@ -27,6 +27,14 @@ PREFIX_SETUP, FILED_MEMBER, COUNTED_POSTING, SKETCH = 1e8, 60.0, 2.0, 30.0
 WRITTEN_BYTE = 2.0
 HASH, PROJECTION, SORTED_POSTING = 2.0, 0.02, 33.0
 ROUTED_VALUE, CODED_ROW, TRAINED_VALUE = 0.3, 1000.0, 10.0
+HASHED_ID, HASHED_TEXT_ID = 60.0, 1200.0
+CALIBRATION, TRIED_VALUE = 3e9, 35.0  # its trials, and finding their neighbours
+
+# Upkeep.
+UPKEEP_UNSLICED = 5e7  # less work than this is not worth saving
+COPIED_BYTE, CARRIED_DELETION = 3.0, 200.0
+TRIAL_QUERY, TRIAL_ROWS = 12_000.0, (20.0, 200.0)  # each row that it scans, or else fetches
+BATCHED_PROOF = 0.5  # over a single one
 
 
 def scanned_row(metric: str, values: float) -> float:

@@ -511,7 +511,8 @@ class Index:
         if self.mode != "r+":
             raise ReadOnly(f"{self._reader.folder} is open for reading; open it with mode='r+'")
         self._reader.manifest()
-        return options.job_from({"progress": False, **self._keywords, **keywords})
+        job = options.job_from({"progress": False, **self._keywords, **keywords})
+        return replace(job, tombstones=self._reader.tombstones)
 
     def _add(
         self,

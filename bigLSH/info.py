@@ -6,6 +6,7 @@ from bigLSH import families
 from bigLSH.settings import Settings
 from bigLSH.store.integrity import size_of
 from bigLSH.store.manifest import FORMAT_VERSION, Manifest
+from bigLSH.writing.upkeep import owed
 
 _DELETED_SHARE, _SEGMENTS, _GROWTH = 0.2, 6, 1.5
 
@@ -46,11 +47,14 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "postings": sum(
             own.postings or (own.stop - own.start) * plan["n_tables"] for own in manifest.tables
         ),
-        "disk_bytes": sum(map(size_of, manifest.parts())),
+        "disk_bytes": sum(map(size_of, manifest.parts())) + manifest.upkeep.get("bytes", 0),
         "points_bytes": column_bytes("points", "offsets"),
         "tables_bytes": sum(map(size_of, manifest.tables)),
         "codes_bytes": column_bytes("codes"),
         **({"fields_bytes": column_bytes(*field_roles)} if fields else {}),
+        "upkeep_bytes": manifest.upkeep.get("bytes", 0),
+        "upkeep_owed": owed.describe(manifest),
+        "upkeep_lacks": manifest.upkeep.get("lacks"),
         "compact_advice": _compact_advice(manifest),
         "sources": list(manifest.sources),
         "format_version": manifest.version,

@@ -19,17 +19,19 @@ class Attribute:
         self._snapshot = snapshot
         stored = [snapshot.column(role) for role in roles if role in snapshot.manifest.columns]
         arrays, self._guarded = [own[0] for own in stored], [own[1] for own in stored]
-        self._all: Any = Sets(*arrays) if arrays[1:] else arrays[0] if arrays else absent
-        self.rows = as_rows(self._all)  # for kernels, which check what they read
+        self.unchecked: Any = Sets(*arrays) if arrays[1:] else arrays[0] if arrays else absent
+        self.rows = as_rows(self.unchecked)  # for kernels, which check what they read
         for place, guarded in enumerate(self._guarded):
             self.rows.guards[place] = guarded.guard[0]
 
     def _check(self, firsts: np.ndarray, run: int) -> None:
         if not read_ahead(self.rows, firsts, run, True):
             raise self._snapshot.damage()
-        if isinstance(self._all, Sets) and self._guarded:  # a large format 1 column is unguarded
-            starts, ends = self._all.offsets[firsts], self._all.offsets[firsts + run]
-            if ((starts < 0) | (ends < starts) | (ends > len(self._all.values))).any():
+        if (
+            isinstance(self.unchecked, Sets) and self._guarded
+        ):  # a large format 1 column is unguarded
+            starts, ends = self.unchecked.offsets[firsts], self.unchecked.offsets[firsts + run]
+            if ((starts < 0) | (ends < starts) | (ends > len(self.unchecked.values))).any():
                 raise disk.damaged(self._guarded[1].path, "is changed")
 
     def take(self, rows: np.ndarray) -> Any:
@@ -37,23 +39,23 @@ class Attribute:
         rows = np.array(rows, np.int64)
         for start in range(0, len(rows), _BATCH):
             self._check(rows[start : start + _BATCH], 1)
-        return self._all[rows]
+        return self.unchecked[rows]
 
     def run(self, rows: range) -> Any:
         """Consecutive rows, which may be the mapped ones themselves: not to be changed or kept."""
-        if isinstance(self._all, Sets):
+        if isinstance(self.unchecked, Sets):
             self.read_ahead(rows)
             return self.take(np.arange(rows.start, rows.stop))
         self._check(np.array([rows.start]), len(rows))
-        return self._all[rows.start : rows.stop]
+        return self.unchecked[rows.start : rows.stop]
 
     def span(self, rows: range) -> tuple[np.ndarray, np.ndarray]:
         """Of consecutive ragged rows: all the mapped values, and these rows' offsets in them."""
         self._check(np.array([rows.start]), len(rows))
-        return self._all.values, self._all.offsets[rows.start : rows.stop + 1]
+        return self.unchecked.values, self.unchecked.offsets[rows.start : rows.stop + 1]
 
     def read_ahead(self, rows: range) -> None:
-        if count := len(range(rows.start, min(rows.stop, len(self._all)))):
+        if count := len(range(rows.start, min(rows.stop, len(self.unchecked)))):
             read_ahead(self.rows, np.array([rows.start]), count, False)
 
     def runs(self, rows: range, size: int, more: int = 0) -> Iterator[range]:
@@ -61,8 +63,8 @@ class Attribute:
         start, stride = rows.start, self.rows.stride
         while start < rows.stop:
             count = min(rows.stop - start, max(1, size // (stride + more)))
-            if isinstance(self._all, Sets):  # unchecked offsets can only misjudge the sizes
-                offsets = self._all.offsets[start : start + count + 1]
+            if isinstance(self.unchecked, Sets):  # unchecked offsets can only misjudge the sizes
+                offsets = self.unchecked.offsets[start : start + count + 1]
                 sizes = stride * (offsets[1:] - offsets[0]) + (8 + more) * np.arange(1, count + 1)
                 count = max(1, int(np.searchsorted(sizes, size, "right")))
             yield range(start, start + count)

@@ -22,10 +22,10 @@ class Dataset:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.manifest = snapshot, snapshot.manifest
         self.schema, self.live_rows = Schema.of(self.manifest), self.manifest.live_rows
-        self.lineage = snapshot.lineage()
-        self.deleted_rows, self.deleted = (
-            snapshot.deleted() if self.manifest.deleted_rows else (NO_ROWS, RowBitmap.empty(0))
-        )
+        self.lineage, self.deleted_rows = snapshot.lineage(), NO_ROWS
+        self.deleted = RowBitmap.empty(0)
+        if self.manifest.deleted_rows:
+            self.deleted_rows, self.deleted = snapshot.deleted()
 
     @lazy
     def ids(self) -> Ids:
@@ -51,10 +51,11 @@ class Dataset:
         return self.points.take(rows)
 
     def live_blocks(
-        self, size: int, masked: RowBitmap | None = None, first: int = 0
+        self, size: int, masked: RowBitmap | None = None, among: range | None = None
     ) -> Iterator[tuple[np.ndarray, Points]]:
         """(rows, their points) in order, about `size` bytes at a time."""
-        for run in self.points.runs(range(first, self.manifest.rows), size, 64):
+        among = range(self.manifest.rows) if among is None else among
+        for run in self.points.runs(among, size, 64):
             self.points.read_ahead(run)
             rows = np.arange(run.start, run.stop)
             if len(rows := rows[(masked or self.deleted).lacks(rows)]):

@@ -10,6 +10,7 @@ from bigLSH import costs
 from bigLSH.codecs.base import Codec, Records, SortedBlocks
 from bigLSH.codecs.packed import Packed
 from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.steps import UNBROKEN, Steps
 from bigLSH.kernels.ranking import Hits
 from bigLSH.kernels.request import Request
 from bigLSH.kernels.rows import Rows
@@ -50,6 +51,13 @@ class Answering(Protocol):
     def __call__(self, queries: Points, request: Request, methods: list[Method]) -> Hits: ...
 
 
+class Verdict(NamedTuple):
+    """Of a few trials, on whether the last calibration still holds."""
+
+    is_current: bool
+    stopgap: Arrays  # the arrays that keep the recall until the next
+
+
 class Family(ABC):
     name: ClassVar[str]
     promise: ClassVar[str]
@@ -60,6 +68,7 @@ class Family(ABC):
     numbered_keys = 0
     copies = 1  # the most buckets that a row is filed in
     slot_bytes = 0  # of the prober's state for each query of a wave; 0 allows only one
+    steps: Steps = UNBROKEN  # by which `fit` and `calibrate` do their long work
 
     def __init__(self, settings: Settings, dim: int | None, plan: Plan, arrays: Arrays) -> None:
         """Without `arrays`, a family can only tell its sizes and `fit`."""
@@ -101,6 +110,12 @@ class Family(ABC):
     def calibrate(self, data: Dataset, answer: Answering, threads: int) -> Arrays:
         """The arrays that are measured on what the index now holds."""
         return {}
+
+    def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
+        return Verdict(is_current=True, stopgap={})
+
+    def calibration_nanoseconds(self, rows: int) -> float:
+        return 0.0
 
     def batch_order(self, queries: Rows, count: int) -> np.ndarray:
         """An order for a batch in which queries that read the same buckets come together."""

@@ -51,7 +51,7 @@ class Join:
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
         size, masked = self.budget.query_block_bytes, self.request.selection.masked
-        return self.view.live_blocks(size, masked, self.first)
+        return self.view.live_blocks(size, masked, range(self.first, self.view.manifest.rows))
 
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""

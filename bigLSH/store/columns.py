@@ -36,6 +36,12 @@ def is_outgrown(column: Column, asked: int | None = None) -> bool:
     return chunk_rows_for(column.row_bytes, 4 * column.rows, asked) >= 8 * column.chunk_rows
 
 
+def will_be_outgrown(column: Column, asked: int | None = None) -> bool:
+    """Whether a large one may be, by the time that it has thrice the rows."""
+    is_large = column.rows * column.row_bytes >= _ONE_CHUNK
+    return is_large and is_outgrown(replace(column, rows=3 * column.rows), asked)
+
+
 def whole_pages(row_bytes: int, rows: int) -> int:
     """At least `rows`, such that they fill whole pages."""
     unit = _PAGE // math.gcd(row_bytes, _PAGE)
@@ -130,10 +136,8 @@ def drop_uncommitted(folder: Path, column: Column) -> None:
 
 
 def as_zarr(folder: Path, column: Column) -> Any:
-    import zarr
-    from zarr.storage import LocalStore, StorePath
+    from bigLSH.store.zarr_reader import read_only_array
 
-    for chunk in range(column.chunks):  # zarr would read a missing chunk as zeros
+    for chunk in range(column.chunks):
         _checked_path(folder, column, chunk)
-    store = StorePath(LocalStore(folder / column.name, read_only=True))
-    return zarr.Array(zarr.AsyncArray(metadata(column), store))
+    return read_only_array(folder / column.name, metadata(column))

@@ -16,6 +16,11 @@ from bigLSH.resources import format_size
 
 SYNC_BYTES = 256 << 20  # long writes sync this often, so that no one sync holds up an interrupt
 _READ_BYTES = 4 << 20
+_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
+
+class NoRoom(StorageError):
+    """Nothing else is wrong with the disk, so work that needs less of it may go on."""
 
 
 @contextmanager
@@ -121,7 +126,7 @@ def require_space(needs: dict[Path, int], remedy: str) -> None:
     for folder, size in by_device.values():
         free = shutil.disk_usage(folder).free
         if size > free:
-            raise StorageError(
+            raise NoRoom(
                 f"this needs {format_size(size)} more on the disk of {folder}, "
                 f"which has {format_size(free)} free; {remedy}"
             )
@@ -138,6 +143,6 @@ def explained(folder: Path) -> Iterator[None]:
         cause = f"{error.filename or folder}: {error.strerror or error}"
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise ReadOnly(f"{cause}; check the folder's permissions") from error
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some space" if full else "check the path and the disk"
-        raise StorageError(f"{cause}; {remedy} and try again") from error
+        if error.errno in _FULL:
+            raise NoRoom(f"{cause}; free some space and try again") from error
+        raise StorageError(f"{cause}; check the path and the disk and try again") from error

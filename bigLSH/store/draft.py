@@ -1,6 +1,6 @@
 """The one writer. A draft adds files and appends rows that no reader sees until it commits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from bigLSH.progress import LOG
 from bigLSH.store import blobs, columns, disk, integrity, recovery, segments
 from bigLSH.store.lock import writer_lock
 from bigLSH.store.manifest import CHECKPOINT, MANIFEST, Column, Manifest, Segment, encode
-from bigLSH.store.snapshot import Snapshot
+from bigLSH.store.segments import RecordsOf, Unfinished
+from bigLSH.store.snapshot import Commit, Snapshot
 from bigLSH.store.tombstones import Tombstones
 
 _COPY_BYTES = 8 << 20
@@ -29,6 +30,8 @@ class Draft:
         self.tombstones = Tombstones()
         self._unsynced: set[Path] = set()
         self._unsynced_bytes = 0
+        self._sync_failed = False
+        self._made: list[str] = []
         self._snapshot: Snapshot | None = None
 
     def resume(self, manifest: Manifest, progress: dict[str, Any]) -> None:
@@ -41,7 +44,46 @@ class Draft:
     def new_name(self, role: str, suffix: str) -> str:
         self.manifest.serial = self._serial = max(self._serial, self.manifest.serial) + 1
         self._unsynced.add(self.folder)
-        return f"{role}-{self._serial:06}.{suffix}"
+        self._made.append(f"{role}-{self._serial:06}.{suffix}")
+        return self._made[-1]
+
+    @contextmanager
+    def working_on(self, manifest: Manifest) -> Iterator[None]:
+        """Meanwhile, what is written goes into another manifest."""
+        own, self.manifest = self.manifest, manifest
+        try:
+            yield
+        finally:
+            self.manifest = own
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Work that a write can do without. If it raises, the draft is as it was before."""
+        manifest, before, made = self.manifest, self.manifest.copy(), len(self._made)
+        unsynced, progress = set(self._unsynced), dict(self.progress)
+        try:
+            with disk.explained(self.folder):
+                yield
+        except Exception:
+            manifest.take(before)
+            self.manifest, self._unsynced, self.progress = manifest, unsynced, progress
+            self.discard(self._made[made:])
+            raise
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Free their space now, unless they are parts of the draft or of the last commit."""
+        if names := set(names):
+            parts = *self.manifest.parts(), *Commit(self.folder).manifest.parts()
+            names -= {part.name for part in parts}
+            self._unsynced = {path for path in self._unsynced if names.isdisjoint(path.parts)}
+            for name in sorted(names):
+                disk.remove(self.folder / name)
+
+    def bytes_of(self, names: Iterable[str]) -> int:
+        """That these files and folders take on the disk."""
+        paths = [self.folder / name for name in names]
+        files = [file for path in paths for file in (path, *path.glob("*")) if file.exists()]
+        return 512 * sum(file.stat().st_blocks for file in files)
 
     def new_column(self, role: str, like: np.ndarray, expected_rows: int) -> None:
         column = Column(self.new_name(role, "zarr"), like.dtype.name, list(like.shape[1:]), 0)
@@ -95,13 +137,19 @@ class Draft:
             self.manifest.model[role] = blobs.write(path, array)
             self._unsynced.add(path)
 
-    def write_segment(
-        self, role: str, rows: range, tables: int, records: Callable[[int, int], segments.Records]
-    ) -> Segment:
-        folder = self.folder / self.new_name(role, "lmdb")
-        segment = segments.write(folder, rows, tables, self.manifest.block_bytes, records)
+    def write_segment(self, role: str, rows: range, tables: int, records: RecordsOf) -> Segment:
+        unfinished = Unfinished(self.new_name(role, "lmdb"))
+        self.extend_segment(unfinished, range(tables), records)
+        return self.finish_segment(unfinished, rows)
+
+    def extend_segment(self, unfinished: Unfinished, tables: range, records: RecordsOf) -> None:
+        folder = self.folder / unfinished.name
+        segments.extend(folder, unfinished, tables, self.manifest.block_bytes, records)
         self._unsynced.update([*folder.iterdir(), folder])
-        return segment
+
+    def finish_segment(self, unfinished: Unfinished, rows: range) -> Segment:
+        folder = self.folder / unfinished.name
+        return segments.finish(folder, unfinished, rows, self.manifest.block_bytes)
 
     def snapshot(self) -> Snapshot:
         """The draft as it stands, for the writer's own reads."""
@@ -110,7 +158,12 @@ class Draft:
         return self._snapshot
 
     def _sync(self) -> None:
+        # The system reports a lost write only once, so no later sync can be trusted.
+        if self._sync_failed:
+            raise StorageError(f"{self.folder} could not be synced; check the disk and try again")
+        self._sync_failed = True
         disk.sync_all(self._unsynced)
+        self._sync_failed = False
         self._unsynced_bytes = 0
 
     def checkpoint_if_due(self) -> None:
@@ -129,6 +182,8 @@ class Draft:
         for column in self.manifest.columns.values():
             if not (self.folder / column.name / "zarr.json").exists():
                 columns.publish(self.folder, column)
+        unused = set(self._made) - self.manifest.files()
+        self._unsynced = {path for path in self._unsynced if unused.isdisjoint(path.parts)}
         self._sync()
         disk.swap_file(self.folder / MANIFEST, encode(self.manifest))
         LOG.info("committed %s, with %d rows", self.folder, self.manifest.live_rows)

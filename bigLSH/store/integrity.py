@@ -46,7 +46,7 @@ def _checked_pieces(folder: Path, part: Part, data: np.ndarray) -> Iterator[np.n
 
 
 def pin_all(folder: Path, manifest: Manifest) -> tuple[Manifest, Pinned]:
-    """Each part, with its bytes and its blocks' sums."""
+    """Each part, with its bytes and its blocks' sums. Unfinished upkeep is no part of the index."""
     pinned: Pinned = []
     for part in manifest.parts():
         data, block = pin(folder, part), 0 if isinstance(part, Blob) else manifest.block_bytes
@@ -55,7 +55,7 @@ def pin_all(folder: Path, manifest: Manifest) -> tuple[Manifest, Pinned]:
         )
     for column in manifest.columns.values():
         check_description(folder, column)
-    return manifest, pinned
+    return replace(manifest, upkeep={}), pinned
 
 
 def check(

@@ -20,15 +20,19 @@ LAYOUT: dict[str, Any] = {
     "key_bits": 31,
     "id_table": {"codec": "packed", "hash": "blake2b-multiply"},
 }
+UPKEEP_SCHEME = 1  # of saved tasks: it changes with their states, and with a family's steps
 MANIFEST = "manifest.json"
 CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
 # Narrow, because a writer removes whatever has such a name and is not in use.
 NUMBERED_NAME = re.compile(
-    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes"
+    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes|origins|journal|run_postings|run_payloads"
     r"|field\d+(?:_offsets|_lists|_nulls)?)-(\d{6,})\.zarr"
     r"|(?:tables|id_table)-(\d{6,})\.lmdb|\w+-(\d{6,})\.model\.npy|sort-(\d{6,})\.runs"
 )
+# The attributes of a manifest that say how its rows are stored, and how they are hashed.
+STORED_ROWS = "rows", "columns", "implicit_ids", "id_tables", "fields"
+HASHING = "plan", "model", "tables", "planned_rows", "calibrated_changes"
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,7 @@ class Manifest:
     fields: dict[str, Field] = field(default_factory=dict)
     serial: int = 0  # the highest number that a file name has had
     layout: dict[str, Any] | None = field(default_factory=LAYOUT.copy)  # format 1 states none
+    upkeep: dict[str, Any] = field(default_factory=dict)  # unfinished; replaced, never changed
 
     @property
     def version(self) -> int:
@@ -149,6 +154,14 @@ class Manifest:
         """One that a writer's changes do not reach. The parts themselves never change."""
         return Manifest(**{name: copy(value) for name, value in vars(self).items()})
 
+    def take(self, other: "Manifest", *names: str) -> None:
+        """These attributes, or all."""
+        vars(self).update({name: copy(getattr(other, name)) for name in names or vars(other)})
+
+    def files(self) -> set[str]:
+        """With those of its unfinished upkeep, which only a writer reads."""
+        return {part.name for part in self.parts()}.union(self.upkeep.get("files", ()))
+
     def parts(self) -> list[Column | Segment | Blob]:
         return [*self.columns.values(), *self.id_tables, *self.tables, *self.model.values()]
 
@@ -160,11 +173,19 @@ def has_committed(folder: Path) -> bool:
 
 def encode(manifest: Manifest, **more: Any) -> bytes:
     def stated(part: Any) -> dict[str, Any]:
-        unknown = ("layout", "tail_sum", "fields", "postings") if manifest.version == 1 else ()
+        unknown: tuple[str, ...] = (
+            ("layout", "tail_sum", "fields", "postings") if manifest.version == 1 else ()
+        )
+        unknown += () if manifest.upkeep else ("upkeep",)
         return {name: value for name, value in vars(part).items() if name not in unknown}
 
     body = json.dumps({"index": manifest, **more}, default=stated, allow_nan=False)
     return _sealed(body.encode(), manifest.version)
+
+
+def as_plain(value: Any) -> Any:
+    """A copy in which manifests and their parts are dicts."""
+    return json.loads(json.dumps(value, default=vars))
 
 
 def refuse_if_newer(path: object, version: int, highest: int = FORMAT_VERSION) -> None:
@@ -187,10 +208,8 @@ def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
         version = outer["format_version"]
         refuse_if_newer(path.parent, version)
         if version >= 1 and data == _sealed(data.partition(b'"body": ')[2][:-2], version):
-            manifest = _from_fields({"layout": None} | outer["body"].pop("index"))
-            known = manifest.layout == (LAYOUT if version > 1 else None)
-            # A name is never a path, so an index from elsewhere cannot reach outside its folder.
-            if known and all(NUMBERED_NAME.fullmatch(part.name) for part in manifest.parts()):
+            manifest = parsed({"layout": None} | outer["body"].pop("index"))
+            if manifest.layout == (LAYOUT if version > 1 else None):
                 return manifest, outer["body"]
     except InvalidInput:
         raise
@@ -199,10 +218,16 @@ def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
     raise Damaged(f"{path} is not an intact bigLSH manifest; restore the index from a backup")
 
 
-def _from_fields(fields: dict[str, Any]) -> Manifest:
+def parsed(fields: dict[str, Any]) -> Manifest:
     fields["columns"] = {role: Column(**column) for role, column in fields["columns"].items()}
     fields["model"] = {role: Blob(**blob) for role, blob in fields["model"].items()}
     fields["fields"] = {name: Field(**own) for name, own in fields.get("fields", {}).items()}
     for role in ("tables", "id_tables"):
         fields[role] = [Segment(**segment) for segment in fields[role]]
-    return Manifest(**fields)
+    if fields.get("upkeep", {}).get("scheme") != UPKEEP_SCHEME:
+        fields["upkeep"] = {}
+    manifest = Manifest(**fields)
+    # A name is never a path, so an index from elsewhere cannot reach outside its folder.
+    if not all(map(NUMBERED_NAME.fullmatch, manifest.files())):
+        raise ValueError("a part has a name that no part can have")
+    return manifest

@@ -44,7 +44,7 @@ def tidy(folder: Path) -> None:
     if not committed and ((folder / MANIFEST).exists() or has_committed(folder)):
         return  # with the manifest lost, nothing is known to be unused
     manifest = committed[0] if committed else Manifest({})
-    kept = {part.name for part in manifest.parts()}
+    kept = manifest.files()
     checkpoint = read_checkpoint(folder)
     if checkpoint and checkpoint[0].serial > manifest.serial:
         kept.update(part.name for part in checkpoint[0].parts())

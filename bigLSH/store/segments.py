@@ -29,6 +29,7 @@ _ROOT_IN_DESCRIPTOR = 40  # where LMDB's record of a named database keeps its ro
 _META_BYTES, _FREE_TREE, _EMPTY_TREE = 152, slice(46, 88), bytes(34) + b"\xff" * 8
 
 Records = Iterable[tuple[int, bytes | memoryview]]
+RecordsOf = Callable[[int, int], Records]  # from a table and the page size, in key order
 _Batch = dict[int, list[tuple[bytes, bytes | memoryview]]]  # by table
 
 
@@ -50,21 +51,14 @@ class Unfinished:
         return np.frombuffer(bytearray().join(pages), np.uint8)
 
 
-def write(
-    folder: Path, rows: range, tables: int, block: int, records_of: Callable[[int, int], Records]
-) -> Segment:
-    """`records_of(table, page size)` gives a table's (key, value) in ascending key order."""
+def write(folder: Path, rows: range, tables: int, block: int, records_of: RecordsOf) -> Segment:
     unfinished = Unfinished(folder.name)
     extend(folder, unfinished, range(tables), block, records_of)
     return finish(folder, unfinished, rows, block)
 
 
 def extend(
-    folder: Path,
-    state: Unfinished,
-    tables: range,
-    block: int,
-    records_of: Callable[[int, int], Records],
+    folder: Path, state: Unfinished, tables: range, block: int, records_of: RecordsOf
 ) -> None:
     """Append to these tables, which begin with the last that was written, or with the next."""
     import lmdb

@@ -25,7 +25,8 @@ class Tombstones:
         size, done = -(-rows // 8), known.rows if known else 0
         is_older = done > len(deleted)
         # If the checksums agree, the column has only grown, and what is new is intact.
-        if is_older or not known or zlib.crc32(deleted[done:], known.checksum) != column.checksum:
+        found = known and zlib.crc32(deleted[done:].data, known.checksum)
+        if is_older or found != column.checksum:
             integrity.check(folder, column, deleted.view(np.uint8))
             bits, done = bits[:0], 0
         if done < len(deleted) or size > len(bits):

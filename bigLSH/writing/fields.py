@@ -3,6 +3,7 @@
 A committed field keeps its type. The write that first gives it a value may still widen it.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -120,14 +121,17 @@ class FieldWriter:
         self._fields[name] = new
 
 
-def copy_live(data: Dataset, draft: Draft, block_bytes: int) -> None:
-    """The fields of the live rows, for a draft that holds just those rows."""
-    for number, (name, type_) in enumerate(data.fields.types.items()):
-        field, start = Field(number, type_), 0
-        for run in data.fields.runs([name], range(data.manifest.rows), block_bytes):
+def copy_live(data: Dataset, draft: Draft, among: range, first: int, block_bytes: int) -> None:
+    """The fields of the live rows among these, which are the draft's rows from `first` on."""
+    copied, fields = draft.manifest.fields, dict[str, Field]()
+    numbers = itertools.count(max((field.number + 1 for field in copied.values()), default=0))
+    for name, type_ in data.fields.types.items():
+        field, start = replace(copied.get(name) or Field(next(numbers), type_), type=type_), first
+        for run in data.fields.runs([name], among, block_bytes):
             array = data.fields.array(name, run)
             array = array.filter(data.deleted.lacks(np.arange(run.start, run.stop)))
             field = append_field(draft, field, array, start, data.live_rows)
             start += len(array)
             draft.checkpoint_if_due()
-        draft.manifest.fields[name] = field
+        fields[name] = field
+    draft.manifest.fields = fields

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from bigLSH import costs
 from bigLSH.codecs.packed import Packed
 from bigLSH.dataset.appending import mark_deleted
 from bigLSH.dataset.dataset import Dataset
@@ -29,16 +30,15 @@ def content(dataset: Dataset) -> segments.Content:
     def hash_ids(rows: range) -> Hashed:
         return Hashed(id_keys(dataset.ids.of(np.arange(rows.start, rows.stop)))[None])
 
-    return segments.Content("id_table", Packed(), partial(_id_blocks, dataset.manifest), hash_ids)
+    blocks = partial(_id_blocks, dataset.manifest)
+    cost = costs.HASHED_TEXT_ID if dataset.schema.text_ids else costs.HASHED_ID
+    return segments.Content(segments.ID_TABLE, Packed(), blocks, hash_ids, dataset.deleted, cost)
 
 
 def index_ids(draft: Draft, job: Job) -> None:
     """File the ids of the rows that no id table covers yet."""
-    manifest = draft.manifest
-    covered = manifest.id_tables[-1].stop if manifest.id_tables else manifest.implicit_ids
-    if covered < manifest.rows:
-        filed = content(Dataset(draft.snapshot()))
-        segments.extend(draft, manifest.id_tables, manifest.implicit_ids, filed, job)
+    if segments.unfiled(draft.manifest, segments.ID_TABLE):
+        segments.extend(draft, content(Dataset(draft.snapshot())), job)
 
 
 def id_blocks_from(draft: Draft, first: int) -> Iterator[np.ndarray]:

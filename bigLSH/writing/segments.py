@@ -1,23 +1,32 @@
 """Writing a segment: hash rows into sorted runs, and merge those into LMDB."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from bigLSH import costs
 from bigLSH.codecs.base import Codec, Records, SortedBlocks
 from bigLSH.dataset.schema import CODES
 from bigLSH.families.base import Hashed
+from bigLSH.kernels.bitmap import RowBitmap
+from bigLSH.metrics import Arrays
 from bigLSH.resources import map_ahead
 from bigLSH.store import disk, integrity
 from bigLSH.store.draft import Draft
-from bigLSH.store.manifest import Segment
+from bigLSH.store.manifest import FORMAT_VERSION, Manifest, Segment
 from bigLSH.writing.job import Job
 from bigLSH.writing.sorting import Run, SpilledRun, merge
 
-_MERGE_RATIO = 2
+ROLES = TABLES, ID_TABLE = "tables", "id_table"
+# A segment is merged with the later ones once it is less than this many times as large. A query
+# pays for each segment of the tables, and so those are kept fewer.
+_MERGE_RATIOS = {TABLES: 4, ID_TABLE: 2}
+_MERGED_TO_NEW = 8  # rows that a write may hash again for each of its own
 
 
 @dataclass(frozen=True)
@@ -28,9 +37,28 @@ class Content:
     codec: Codec
     blocks: Callable[[range], Iterator[range]]
     hash: Callable[[range], Hashed]
+    deleted: RowBitmap
+    hashing_cost: float  # of a row, in nanoseconds
     tables: int = 1
     copies: int = 1
     records: Callable[[SortedBlocks, range, int], Records] | None = None  # if not the codec's own
+    bounds: Callable[[], Arrays] = dict  # the model arrays that making records has changed
+
+    def records_of(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+        return (self.records or self.codec.records)(blocks, rows, page)
+
+    @property
+    def run_bytes(self) -> int:
+        return run_bytes(self.codec, self.tables, self.copies)
+
+    @property
+    def posting_cost(self) -> float:
+        """Of merging one and writing it."""
+        return costs.SORTED_POSTING + costs.COPIED_BYTE * (8 + 4 * self.codec.payload_words)
+
+    @property
+    def row_cost(self) -> float:
+        return self.hashing_cost + self.tables * self.copies * self.posting_cost
 
 
 def run_bytes(codec: Codec, tables: int, copies: int) -> int:
@@ -38,36 +66,76 @@ def run_bytes(codec: Codec, tables: int, copies: int) -> int:
     return copies * (8 * tables + 4 * codec.payload_words)
 
 
-def extend(draft: Draft, listed: list[Segment], first: int, content: Content, job: Job) -> None:
-    """Cover the rows from `first` on, absorbing the last segments while they are no larger.
+def run_rows(content: Content, job: Job) -> int:
+    return max(1, job.budget.buffers // content.run_bytes)
 
-    Sizes then fall by half or more along the list. So n rows take at most log2(n) segments,
-    and each row is written about log2(n) times in all.
+
+def _listed(manifest: Manifest, role: str) -> list[Segment]:
+    return manifest.tables if role == TABLES else manifest.id_tables
+
+
+def unfiled(manifest: Manifest, role: str) -> range:
+    """The rows that no segment covers yet."""
+    listed, first = _listed(manifest, role), 0 if role == TABLES else manifest.implicit_ids
+    return range(listed[-1].stop if listed else first, manifest.rows)
+
+
+def place(manifest: Manifest, role: str, segment: Segment) -> None:
+    """In the place of those that had its rows."""
+    listed = _listed(manifest, role)
+    others = [own for own in listed if not segment.start <= own.start < segment.stop]
+    listed[:] = sorted([*others, segment], key=lambda own: own.start)
+
+
+def due_for_merge(
+    manifest: Manifest, role: str, spared: int = 0, stop: int = 0, most: float = math.inf
+) -> range:
+    """The rows of the last segments that should be one, with any new ones up to `stop`.
+
+    It leaves the first `spared` alone, and those that upkeep is merging.
     """
-    start, stop = listed[-1].stop if listed else first, draft.manifest.rows
-    while listed and listed[-1].stop - listed[-1].start < _MERGE_RATIO * (stop - start):
-        # Earlier writes went by this segment, so damage to it must not vanish unnoticed.
-        integrity.check_stored(draft.folder, listed[-1:])
-        start = listed.pop().start
-    listed.append(_write(draft, range(start, stop), content, job))
+    listed = _listed(manifest, role)
+    tasks = (task for task in manifest.upkeep.get("tasks", ()) if task["kind"] == role)
+    first = max((task["state"]["filing"]["stop"] for task in tasks), default=0)
+    stop = stop or unfiled(manifest, role).start
+    for own in listed[spared:]:
+        is_small = own.stop - own.start < _MERGE_RATIOS[role] * (stop - own.stop)
+        if is_small and own.start >= first and stop - own.start <= most:
+            return range(own.start, stop)
+    return range(0)
+
+
+def extend(draft: Draft, content: Content, job: Job) -> None:
+    """Cover the unfiled rows, and merge the last segments with them if that is soon done."""
+    manifest, role = draft.manifest, content.role
+    rows, most = unfiled(manifest, role), math.inf  # format 1 has no upkeep to leave a merge to
+    if manifest.version == FORMAT_VERSION:
+        most = max(_MERGED_TO_NEW * len(rows), costs.UPKEEP_UNSLICED / content.row_cost)
+    if merged := due_for_merge(manifest, role, stop=rows.stop, most=most):
+        # Earlier writes went by these segments, so damage to them must not vanish unnoticed.
+        absorbed = (own for own in _listed(manifest, role) if own.start in merged)
+        integrity.check_stored(draft.folder, absorbed)
+        with suppress(disk.NoRoom), draft.attempt():
+            place(manifest, role, _write(draft, merged, content, job))
+    if unfiled(manifest, role):
+        place(manifest, role, _write(draft, rows, content, job))
+    draft.save_model(content.bounds())
     draft.progress.pop("runs", None)
 
 
 def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
-    run_rows = max(
-        1, job.budget.buffers // run_bytes(content.codec, content.tables, content.copies)
-    )
+    most = run_rows(content, job)
     spilled = _resumed_runs(draft, content, job)
     start, run = rows.start + sum(saved[0] for saved in draft.progress["runs"]), None
-    in_memory = not spilled and len(rows) <= run_rows
+    in_memory = not spilled and len(rows) <= most
     try:
         with job.progress.phase(
             f"hashing {content.role}", len(rows), done=start - rows.start
         ) as advance:
-            for first in range(start, rows.stop, run_rows):
+            for first in range(start, rows.stop, most):
                 run = None  # freed before the next is made
-                own = range(first, min(rows.stop, first + run_rows))
-                run = _sorted_run(draft, own, content, job, advance)
+                own = range(first, min(rows.stop, first + most))
+                run = sorted_run(draft, own, content, job, advance)
                 if not in_memory:
                     spilled.append(_spill(draft, run, job))
                     run = None
@@ -82,7 +150,7 @@ def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
                     advance(len(block[0]))
 
             def records(table: int, page: int) -> Records:
-                return (content.records or content.codec.records)(blocks(table), rows, page)
+                return content.records_of(blocks(table), rows, page)
 
             segment = draft.write_segment(content.role, rows, content.tables, records)
     except BaseException as error:
@@ -93,13 +161,17 @@ def _write(draft: Draft, rows: range, content: Content, job: Job) -> Segment:
     return replace(segment, postings=postings)
 
 
-def _sorted_run(
+def sorted_run(
     draft: Draft, rows: range, content: Content, job: Job, advance: Callable[[int], object]
 ) -> Run:
     run = Run(rows, content.tables, content.copies, content.codec.payload_words)
 
     def hash_block(block: range) -> tuple[range, np.ndarray | None]:
         hashed = content.hash(block)
+        is_filed = content.deleted.lacks(np.arange(block.start, block.stop))
+        is_filed[0] |= block.start == rows.start  # a table cannot be empty
+        if not is_filed.all():
+            hashed = hashed._replace(keys=np.where(is_filed, hashed.keys, np.int64(-1)))
         run.fill(block, hashed)
         return block, hashed.codes
 

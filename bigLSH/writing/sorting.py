@@ -1,9 +1,10 @@
 """The external sort of postings: sorted runs, spilled to scratch files, merged table by table."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -82,8 +83,20 @@ class SpilledRun:
         return np.ascontiguousarray(words[:, :2]).view(np.int64)[:, 0], words[:, 2:]
 
 
+class Stored(Protocol):
+    """Sorted postings on the disk."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def words(self) -> int: ...
+
+    def read(self, table: int, start: int, most: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
 def merge(
-    runs: list[SpilledRun], table: int, budget: int
+    runs: Sequence[Stored], table: int, budget: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """One table's postings in order. No descriptor stays open, so the runs may be many."""
     buffers = min(budget // 6, max(4 << 20, len(runs) << 18))

@@ -1,12 +1,16 @@
 """Bringing a draft's hash tables up to date with its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from bigLSH import costs
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.dataset.schema import CODES, Schema
-from bigLSH.families.base import Family, Hashed, Method
+from bigLSH.families import FAMILIES
+from bigLSH.families.base import Answering, Family, Hashed, Method
+from bigLSH.families.steps import UNBROKEN, Steps
 from bigLSH.kernels.ranking import Hits
 from bigLSH.kernels.request import Request
+from bigLSH.metrics import Arrays
 from bigLSH.searching import engine
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
@@ -17,49 +21,55 @@ from bigLSH.store.manifest import FORMAT_VERSION, LAYOUT, Manifest
 from bigLSH.writing import id_tables, planning, segments
 from bigLSH.writing.job import Job
 
-_GROWTH_BEFORE_REPLAN = 2
-_CHANGE_BEFORE_CALIBRATION = 0.05
+GROWTH_BEFORE_REPLAN = 2
+CHANGE_BEFORE_CALIBRATION = 0.05
 # Up to this much waits outside the tables, and every query measures it exactly.
 _TAIL_ROWS, _TAIL_BYTES = 128, 64 << 10
 
 
 def update(draft: Draft, job: Job) -> None:
-    manifest = draft.manifest
-    if manifest.live_rows and _needs_plan(manifest):
-        _plan_afresh(draft, job)
-    if manifest.plan is None:
-        return
-    tail = manifest.rows - manifest.indexed_rows
-    if not manifest.tables or tail > min(_TAIL_ROWS, _TAIL_BYTES // Schema.of(manifest).row_bytes):
-        view = View(draft.snapshot())
-        assert view.family is not None
-        segments.extend(draft, manifest.tables, 0, content(view, view.family, job), job)
-        draft.save_model(view.family.bounds())
-        if draft.resume_key:
-            draft.checkpoint()
-    if _needs_calibration(manifest):
+    """All at once."""
+    if needs_plan(draft.manifest):
+        plan_afresh(draft, job)
+    file_rows(draft, job)
+    if needs_calibration(draft.manifest):
         calibrate(draft, job)
 
 
-def _needs_plan(manifest: Manifest) -> bool:
-    if manifest.plan is None or manifest.rows >= _GROWTH_BEFORE_REPLAN * manifest.planned_rows:
+def has_long_tail(manifest: Manifest) -> bool:
+    tail, row_bytes = manifest.rows - manifest.indexed_rows, Schema.of(manifest).row_bytes
+    return not manifest.tables or tail > min(_TAIL_ROWS, _TAIL_BYTES // row_bytes)
+
+
+def file_rows(draft: Draft, job: Job) -> None:
+    if draft.manifest.plan and has_long_tail(draft.manifest):
+        segments.extend(draft, content_of(draft, segments.TABLES, job), job)
+        if draft.resume_key:
+            draft.checkpoint()
+
+
+def needs_plan(manifest: Manifest) -> bool:
+    if not manifest.live_rows:
+        return False
+    if manifest.plan is None or manifest.rows >= GROWTH_BEFORE_REPLAN * manifest.planned_rows:
         return True
     # Format 1's stop rule cannot be measured again, so its tables make way for new ones.
-    return manifest.version == 1 and "thresholds" in manifest.model and _needs_calibration(manifest)
+    return manifest.version == 1 and "thresholds" in manifest.model and needs_calibration(manifest)
 
 
-def _needs_calibration(manifest: Manifest) -> bool:
+def needs_calibration(manifest: Manifest) -> bool:
     changes = manifest.changes - manifest.calibrated_changes
-    return changes > _CHANGE_BEFORE_CALIBRATION * manifest.live_rows
+    is_measured = manifest.plan is not None and FAMILIES[manifest.plan["family"]].is_calibrated
+    return is_measured and changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows
 
 
-def _plan_afresh(draft: Draft, job: Job) -> None:
+def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
     manifest, settings = draft.manifest, Settings(**draft.manifest.settings)
     sample = planning.sample_of(Dataset(draft.snapshot()), settings)
     family = planning.plan_family(sample, settings)
     if family is None:
         return
-    cost = planning.Cost.of(family, manifest.rows, job)
+    family.steps, cost = steps, planning.Cost.of(family, manifest.rows, job)
     job.progress.say(planning.describe(family, cost))
     cost.require(draft.folder, job)
     manifest.plan, manifest.model, manifest.tables = None, {}, []
@@ -100,21 +110,49 @@ def content(data: Dataset, family: Family, job: Job) -> segments.Content:
     def hash_rows(rows: range) -> Hashed:
         return family.hash(data.points.run(rows))
 
-    shape = family.tables, family.copies, family.records
-    return segments.Content("tables", family.codec, blocks, hash_rows, *shape)
+    hashing = family.build_nanoseconds(data.manifest.rows, data.schema.row_bytes)
+    cost = (
+        hashing / max(1, data.manifest.rows) + family.tables * family.copies * costs.SORTED_POSTING
+    )
+    own = family.tables, family.copies, family.records, family.bounds
+    return segments.Content(
+        segments.TABLES, family.codec, blocks, hash_rows, data.deleted, cost, *own
+    )
 
 
-def calibrate(draft: Draft, job: Job) -> None:
+def content_of(draft: Draft, role: str, job: Job) -> segments.Content:
     view = View(draft.snapshot())
+    if role == segments.ID_TABLE:
+        return id_tables.content(view)
+    assert view.family is not None
+    return content(view, view.family, job)
+
+
+def calibrated_family(view: View) -> Family | None:
+    """With fewer rows left than a family trains on, queries scan."""
     family = view.family
-    # With fewer rows left than a family trains on, queries scan.
-    if family and family.is_calibrated and view.live_rows >= family.least_rows:
-        with job.progress.phase("calibrating", None, "queries") as advance:
+    return (
+        family if family and family.is_calibrated and view.live_rows >= family.least_rows else None
+    )
 
-            def answer(queries: Points, request: Request, methods: list[Method]) -> Hits:
-                hits = engine.answer(view, queries, engine.plan(view, request, methods))
-                advance(len(queries))
-                return hits
 
-            draft.save_model(family.calibrate(view, answer, job.threads))
+def answering(view: View, advance: Callable[[int], object] = lambda _: None) -> Answering:
+    def answer(queries: Points, request: Request, methods: list[Method]) -> Hits:
+        hits = engine.answer(view, queries, engine.plan(view, request, methods))
+        advance(len(queries))
+        return hits
+
+    return answer
+
+
+def calibrate(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
+    view = View(draft.snapshot())
+    if family := calibrated_family(view):
+        draft.save_model(measured_rule(view, family, job, steps))
     draft.manifest.calibrated_changes = draft.manifest.changes
+
+
+def measured_rule(view: View, family: Family, job: Job, steps: Steps) -> Arrays:
+    with job.progress.phase("calibrating", None, "queries") as advance:
+        family.steps = steps
+        return family.calibrate(view, steps.answering(answering(view, advance)), job.threads)

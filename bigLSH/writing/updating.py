@@ -18,10 +18,11 @@ from bigLSH.inputs.field_files import ABSENT
 from bigLSH.inputs.given_fields import GivenFields, open_fields
 from bigLSH.inputs.parts import listed, shown
 from bigLSH.store.draft import Draft
-from bigLSH.writing import id_tables, tables
+from bigLSH.writing import id_tables
 from bigLSH.writing.changes import changing
 from bigLSH.writing.fields import FieldWriter, Kept
 from bigLSH.writing.job import Job
+from bigLSH.writing.upkeep import schedule
 
 _COPIES = 16  # of a row's bytes, while scattered rows are gathered
 
@@ -34,12 +35,12 @@ def update(
     with changing(folder, job) as draft:
         first = draft.manifest.rows
         _copy_changed(draft, ids, id_column, given, job, lossy)
-        if draft.manifest.rows > first:
+        if count := draft.manifest.rows - first:
             id_tables.index_ids(draft, job)
             id_tables.settle_ids(draft, [given.name if ids is None else "ids"], first, True)
-            tables.update(draft, job)
+            schedule.after_change(draft, job, count)
             draft.commit()
-        return draft.manifest.rows - first
+        return count
 
 
 def _copy_changed(

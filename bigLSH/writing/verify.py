@@ -72,6 +72,8 @@ def _audit(
                     if not inside.all() and len(rows) == len(whole):
                         raise _misfiled(view, segment, int(own[~inside][0]) + rows.start)
                     np.add.at(sums, own[inside], _mixed(keys_in(postings[inside]), table))
+            # A merge leaves out the rows that were deleted by then.
+            is_due = (sums != 0) | view.deleted.lacks(np.arange(rows.start, rows.stop))
             blocks = list(content.blocks(rows))
             for block, hashed in zip(
                 blocks, map_ahead(content.hash, blocks, job.threads), strict=True
@@ -79,7 +81,7 @@ def _audit(
                 own = sums[block.start - rows.start : block.stop - rows.start]
                 for line, keys in enumerate(hashed.keys):
                     own -= _mixed(keys, line % content.tables)
-            astray = rows.start + np.flatnonzero(sums)
+            astray = rows.start + np.flatnonzero(sums * is_due)
             if len(astray) <= _ROUNDED_SHARE * len(rows) + _ROUNDED_ROWS:
                 astray = astray[excused(astray) == 0]
             if len(astray):

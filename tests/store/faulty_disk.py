@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import bigLSH.index  # noqa: F401  # or it might import a patched function by name, and keep it
-from bigLSH import atomic
+from bigLSH import atomic, costs
 from bigLSH.memory import Budget
 from bigLSH.store import disk, segments
 from bigLSH.writing import segments as sorted_segments
+from bigLSH.writing.upkeep import owed, schedule
+from bigLSH.writing.upkeep.tasks import Allowance, Paused
 
 _STEPS = [(disk, "write"), (disk, "make_folder"), (disk, "remove"), (atomic, "rename")]
 
@@ -47,6 +49,29 @@ def runs_of(rows):
         patch.object(sorted_segments, "run_bytes", lambda codec, tables, copies: 1 << 12),
     ):
         yield
+
+
+@contextmanager
+def small_slices():
+    """Give a small index the upkeep of a large one."""
+    with patch.object(costs, "UPKEEP_UNSLICED", 1), patch.object(owed, "_LEAST_DELETED", 1):
+        yield
+
+
+def slices_of(steps, items=100):
+    """Have each write's upkeep make so many steps, of so many rows, postings or queries."""
+
+    class Counted(Allowance):
+        def __init__(self, _):
+            self.left, self._steps = 1, steps
+
+        def take(self, count, each):
+            if not self._steps:
+                raise Paused
+            self._steps -= 1
+            return min(count, items)
+
+    return patch.object(schedule, "Allowance", Counted)
 
 
 class Platter:

@@ -63,6 +63,20 @@ def manifest_of(folder):
     return json.loads((folder / "manifest.json").read_bytes())["body"]["index"]
 
 
+def upkeep_of(folder):
+    """The phase of each task that is under way."""
+
+    def phase(task):
+        if filing := task["state"].get("filing"):
+            return "writing" if filing["segment"] else "sorting"
+        if "journal" in task["scratch"]["columns"]:
+            return "trials" if task["subject"]["plan"] else "training"
+        return "copying"
+
+    tasks = manifest_of(folder).get("upkeep", {}).get("tasks", ())
+    return {f"{task['kind']} {phase(task)}" for task in tasks}
+
+
 def parts_of(folder):
     found = manifest_of(folder)
     listed = {
@@ -136,6 +150,7 @@ def released_copy(case, home):
 
 def leftovers(folder):
     used = {part["name"] for part in parts_of(folder).values()} | {"manifest.json", "biglsh.marker"}
+    used |= set(manifest_of(folder).get("upkeep", {}).get("files", ()))
     return {path.name for path in folder.iterdir()} - used
 
 

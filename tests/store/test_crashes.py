@@ -4,21 +4,41 @@ import errno
 import itertools
 import random
 import shutil
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import lmdb
 import numpy as np
 import pytest
-from store.faulty_disk import Platter, lay_out, runs_of, unsynced, watched
-from store.specimens import contents, leftovers, manifest_of, names, points_for, released_copy
+from store.faulty_disk import Platter, lay_out, runs_of, slices_of, small_slices, unsynced, watched
+from store.specimens import (
+    contents,
+    leftovers,
+    manifest_of,
+    names,
+    points_for,
+    released_copy,
+    upkeep_of,
+)
 
 import bigLSH
 from bigLSH.store import disk
+from bigLSH.writing import segments
+from bigLSH.writing.tables import file_rows
+from bigLSH.writing.upkeep import schedule
 
 POINTS = np.tile(points_for("e2lsh", 900), 4)  # 256 of these fill the smallest chunk
 OPTIONS = {"radius": 0.1, "n_tables": 2, "hashes_per_table": 4, "threads": 1, "chunk_rows": 256}
 WRITES = ["build", "overwrite", "add", "upsert", "delete", "compact", "backup", "restore"]
 TO_FORMAT_1 = ["add to format 1", "upgrade by growth", "upgrade by compact"]
 WITH_FIELDS = ["update fields", "compact fields"]
+# The phase that a write's upkeep goes on from, the steps that it makes, and the phase it stops in.
+SLICES = {
+    "slice that copies": ("renewal copying", 8, "renewal sorting"),
+    "slice that switches": ("renewal writing", 99, None),
+    "slice that merges": ("tables sorting", 3, "tables writing"),
+    "slice of trials": ("calibration trials", 2, "calibration trials"),
+}
 FATES = [
     lambda name: False,
     lambda name: True,
@@ -100,7 +120,12 @@ class Case:
             assert self.is_done(folder, contents(folder))
             bigLSH.open(folder).verify()
         assert not (retry and leftovers(folder))
+        if retry:
+            self.finish(root)
         shutil.rmtree(root)
+
+    def finish(self, root):
+        """Whatever must still be possible afterwards."""
 
     def check_tree(self, tree, acknowledged=False, retry=False):
         lay_out(tree, root := self.new_root())
@@ -108,6 +133,8 @@ class Case:
 
 
 class Format1Case(Case):
+    disk_fills = False  # an add then commits without its upgrade
+
     def __init__(self, name, home):
         self.name, self.home, self._copies = name, home, itertools.count()
         released_copy("format-1/e2lsh", home).rename(home / "old")
@@ -122,6 +149,9 @@ class Format1Case(Case):
 
     def is_done(self, folder, found):
         version = 2 if "layout" in manifest_of(folder) else 1
+        if self.name == "upgrade by growth" and self.disk_fills and version == 1:
+            owed = bigLSH.open(folder).info()["upkeep_owed"]
+            return found == self.after and owed == ["plan the tables afresh"]
         return found == self.after and version == (2 if "upgrade" in self.name else 1)
 
 
@@ -143,14 +173,53 @@ class FieldsCase(Case):
         index.update(None, self.home / "years.csv") if "update" in self.name else index.compact()
 
 
+class SliceCase(Case):
+    """A delete goes on with upkeep that earlier ones saved, and a later one must finish it."""
+
+    def __init__(self, name, home):
+        self.name, self.home, self._copies = name, home, itertools.count()
+        phase, self._steps, self._next_phase = SLICES[name]
+        with patch.object(schedule, "after_change", lambda draft, job, _: file_rows(draft, job)):
+            self._fall_behind(phase, home / "old")
+        for self._id in range(99):
+            if phase in upkeep_of(home / "old"):
+                break
+            self._delete(home / "old", self._id, 1 + ("writing" in phase))
+        self.before = contents(home / "old")
+        self.after = {own: point for own, point in self.before.items() if own != self._id}
+        self.run(root := self.start())
+        assert upkeep_of(root / "new" / "index") == {self._next_phase} - {None}
+
+    def _fall_behind(self, phase, folder):
+        if "trials" in phase:
+            bigLSH.build(points_for("learned", 1200)[:, :3], folder, threads=1)
+        else:
+            bigLSH.build(POINTS[:300], folder, **OPTIONS)
+        with bigLSH.open(folder, "r+") as index, patch.object(segments, "_MERGED_TO_NEW", 0):
+            index.add(POINTS[300:430]) if "tables" in phase else index.delete(range(200, 300))
+
+    def _delete(self, folder, own, steps):
+        with slices_of(steps, 150):
+            bigLSH.open(folder, "r+", threads=1).delete([own])
+
+    def run(self, root):
+        self._delete(root / "new" / "index", self._id, self._steps)
+
+    def finish(self, root):
+        self._delete(folder := root / "new" / "index", 199, 999)
+        assert not bigLSH.open(folder).info()["upkeep_owed"]
+        assert bigLSH.open(folder).verify()["rows"] == len(self.after) - 1
+
+
 @pytest.fixture
 def case(request, tmp_path):
     kinds = dict.fromkeys(TO_FORMAT_1, Format1Case) | dict.fromkeys(WITH_FIELDS, FieldsCase)
-    with unsynced(), runs_of(200):
+    kinds |= dict.fromkeys(SLICES, SliceCase)
+    with unsynced(), runs_of(200), small_slices() if request.param in SLICES else nullcontext():
         yield kinds.get(request.param, Case)(request.param, tmp_path)
 
 
-@pytest.mark.parametrize("case", [*WRITES, *TO_FORMAT_1, *WITH_FIELDS], indirect=True)
+@pytest.mark.parametrize("case", [*WRITES, *TO_FORMAT_1, *WITH_FIELDS, *SLICES], indirect=True)
 def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
     root, trees, rng = case.start(), [], random.Random(0)
 
@@ -171,9 +240,11 @@ def test_a_power_cut_at_any_step_leaves_one_commit_whole(case):
         case.check_tree(tree, acknowledged=True)
 
 
-@pytest.mark.parametrize("case", [*WRITES, "upgrade by growth", "update fields"], indirect=True)
+@pytest.mark.parametrize(
+    "case", [*WRITES, "upgrade by growth", "update fields", *SLICES], indirect=True
+)
 def test_a_failure_at_any_step_leaves_one_commit_whole(case):
-    real_write = disk.write
+    real_write, case.disk_fills = disk.write, True
     for failing in itertools.count():
         root, steps = case.start(), itertools.count()
 

@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -38,6 +39,7 @@ import bigLSH
 from bigLSH.errors import Locked, ReadOnly, StorageError
 from bigLSH.store import columns
 from bigLSH.store.manifest import Column
+from bigLSH.writing import segments
 
 POINTS = points_for("e2lsh", 6000)
 OPTIONS = FAMILIES["e2lsh"]
@@ -269,7 +271,7 @@ def test_memory_descriptors_and_mappings_stay_flat(index):
 @pytest.mark.parametrize("family", ["learned", "e2lsh", "minhash"])
 def test_five_thousand_small_indexes_fit_the_usual_limits_of_a_process(tmp_path, family):
     points, ids, copies = points_for(family, 3500), names(0, 3500), 40
-    with unsynced():
+    with unsynced(), patch.dict(segments._MERGE_RATIOS, tables=0, id_table=0):
         bigLSH.build(points[:2000], tmp_path / "index", ids=ids[:2000], **FAMILIES[family])
         index = bigLSH.open(tmp_path / "index", "r+")
         for start, stop in pairwise([2000, 2900, 3300, 3480, 3497, 3500]):

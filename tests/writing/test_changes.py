@@ -113,11 +113,11 @@ def test_a_lossy_conversion_is_refused_unless_asked_for(built):
 def test_compact_reclaims_space_when_info_advises_it(built):
     index = built(points_for("e2lsh", 8000), **FAMILIES["e2lsh"])
     assert index.info()["compact_advice"] is None
-    index.delete(range(6000))
+    index.delete(range(2400))
     before = index.info()
     assert "deleted" in before["compact_advice"]
     index.compact()
-    assert index.info()["disk_bytes"] < before["disk_bytes"] / 2
+    assert index.info()["disk_bytes"] < 0.85 * before["disk_bytes"]
     assert index.info()["compact_advice"] is None and not leftovers(index.path)
 
 

@@ -16,8 +16,8 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from store.faulty_disk import unsynced
-from store.specimens import FAMILIES, leftovers, manifest_of, points_for
+from store.faulty_disk import small_slices, unsynced
+from store.specimens import FAMILIES, leftovers, manifest_of, points_for, upkeep_of
 
 import bigLSH
 
@@ -127,6 +127,16 @@ class Changes(RuleBasedStateMachine):
             self.model[own] = self.model.pop(own)
             self.fields[own] = self.fields[own] | {"n": seed % 5}
 
+    @rule(writes=st.sampled_from([6, 2]), seed=SEEDS)
+    def trickle(self, writes, seed):
+        """Writes that are too small to do all the upkeep that they call for."""
+        for turn in range(seed, seed + writes):
+            count, before = max(1, len(self.model) // 16), upkeep_of(self.folder)
+            [self.update, self.upsert, self.delete][turn % 3](count, turn)
+            after = upkeep_of(self.folder)
+            self.seen.update(after)
+            self.seen.update(switches="renewal" in str(before) and "renewal" not in str(after))
+
     @rule(n=st.integers(1, 4))
     def delete_where(self, n):
         assert self.writer.delete(where={"n": n}) == len(self.passing(n))
@@ -204,9 +214,14 @@ def test_an_index_behaves_like_a_dict(family, text):
         for change in (lambda: machine.update(140, 2), lambda: machine.delete_where(1)):
             change()
             machine.holds_the_fields_of_the_model()
+        while not seen["switches"]:
+            machine.trickle(3, machine.batches)
+            machine.holds_what_the_model_holds()
+            machine.holds_the_fields_of_the_model()
+            machine.searches_as_brute_force_does()
         machine.teardown()
 
-    with unsynced():
+    with unsynced(), small_slices():
         walk_through_growth()
         run_state_machine_as_test(lambda: Changes(family, text, seen), settings=quick)
     assert all(seen[event] for event in ("segments", "merges", "replans", "hashed"))

@@ -27,8 +27,8 @@ def writing_with(role, change):
     """`change` takes what goes into a segment of this role, and gives what goes there instead."""
     extend = segments.extend
 
-    def changed(draft, listed, first, content, job):
-        extend(draft, listed, first, change(content) if content.role == role else content, job)
+    def changed(draft, content, job):
+        extend(draft, change(content) if content.role == role else content, job)
 
     with patch.object(segments, "extend", changed):
         yield

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -81,7 +82,8 @@ class Calibration:
     def arrays(self) -> Arrays:
         ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
         found = [self._nearest(own, ranks) for own in self._sets]
-        rows, thresholds = map(np.array, zip(*(self._fit(found, k) for k in ranks), strict=True))
+        fits = (self._family.steps.once(partial(self._fit, found, k)) for k in ranks)
+        rows, thresholds = map(np.array, zip(*fits, strict=True))
         return {"trials": rows, "thresholds": thresholds, "misses": _MISSES}
 
     def _request(self, k: int, recall: float, proves: bool = False) -> Request:

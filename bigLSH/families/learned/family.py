@@ -11,9 +11,10 @@ from bigLSH.codecs.residuals import ResidualCodec
 from bigLSH.codecs.sign_blocks import SignBlocks
 from bigLSH.codecs.sketches import RADIUS
 from bigLSH.dataset.dataset import Dataset
-from bigLSH.families.base import Answering, Family, Hashed, Method, Plan, Sample
+from bigLSH.families.base import Answering, Family, Hashed, Method, Plan, Sample, Verdict
 from bigLSH.families.learned import budget, calibration, training
 from bigLSH.families.learned.model import Model, draw_rotations
+from bigLSH.families.learned.spot_check import spot_check
 from bigLSH.kernels.keys import keys_in
 from bigLSH.kernels.probers.learned import LearnedProber, home_groups
 from bigLSH.kernels.probers.stop_rule import STATE, Evidence
@@ -77,7 +78,7 @@ class Learned(Family):
     def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
         arrays = self.metric.fit_space(sample.points) | draw_rotations(_padded(self.dim), rng)
         model = Model(arrays, self.metric, self.plan)
-        training.train(data, model, self.plan["centres"], rng, threads)
+        training.train(data, model, self.plan["centres"], rng, threads, self.steps)
         extents = np.zeros((3, len(arrays["bucket_squares"])), np.float32)
         extents[_FARTHEST] = -np.inf
         return arrays | model.code_arrays() | {"extents": extents}
@@ -174,6 +175,14 @@ class Learned(Family):
         tried = {"tried_radii": self._extents[_FARTHEST]}
         self.arrays |= tried
         return tried | calibration.Calibration(self, data, answer, threads).arrays()
+
+    def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
+        return spot_check(self, data, answer, threads)
+
+    def calibration_nanoseconds(self, rows: int) -> float:
+        return (
+            costs.CALIBRATION * min(1, rows / 100_000) ** 0.5 + rows * self.dim * costs.TRIED_VALUE
+        )
 
     def build_nanoseconds(self, rows: int, row_bytes: float) -> float:
         dim = _padded(self.dim)

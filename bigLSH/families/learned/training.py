@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from bigLSH import costs
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.learned.model import Model, fewest_bits, level, level_arrays, offsets_of
+from bigLSH.families.steps import Steps
 from bigLSH.kernels import routing
-from bigLSH.resources import map_ahead
 
 _ROWS_A_CENTRE, _LEAST_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 24, 400
 _ITERATIONS, _REFINEMENTS = 8, 2
@@ -22,7 +23,9 @@ def is_held_out(rows: np.ndarray) -> np.ndarray:
     return (mixed ^ mixed >> 32) * np.uint64(0xD6E8FEB86659FD93) >> 61 == 0
 
 
-def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, threads: int) -> None:
+def train(
+    data: Dataset, model: Model, count: int, rng: np.random.Generator, threads: int, steps: Steps
+) -> None:
     """Add about `count` centres to the model's arrays."""
     enough = max(_MANY_TRAINING_ROWS, _LEAST_ROWS_A_CENTRE * count)
     rows = data.live_sample(min(_ROWS_A_CENTRE * count, enough, _MOST_TRAINING_ROWS), rng)
@@ -35,13 +38,17 @@ def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, thr
         return model.mixed(data.take(np.sort(rng.choice(among, most, replace=False))))
 
     wanted = math.ceil(math.sqrt(count))
-    groups = kmeans(sample(rows, _ROWS_A_GROUP * wanted, rng), wanted, rng)
+    routed = len(rows) * model.dim * (costs.TRAINED_VALUE + wanted * costs.ROUTED_VALUE / 3)
+    [groups] = steps.once(
+        lambda: [kmeans(sample(rows, _ROWS_A_GROUP * wanted, rng), wanted, rng)],
+        routed / wanted * 8,
+    )
     bits = fewest_bits([groups])
 
     def label(block: np.ndarray) -> np.ndarray:
         return _nearest(model.mixed(data.take(block)), groups, bits)
 
-    labels = np.concatenate(list(map_ahead(label, blocks, threads)))
+    labels = np.concatenate(list(steps.map(label, blocks, threads, routed / 2)))
     used, sizes = np.unique(labels, return_counts=True)
     arrays |= level_arrays("group", [groups[used]], bits)
     origins = arrays["origins"] = offsets_of(arrays, "group", 0)[: len(used)].copy()
@@ -55,11 +62,11 @@ def train(data: Dataset, model: Model, count: int, rng: np.random.Generator, thr
         vectors = sample(owned[group], sizes[group], seeds[group]) - origins[group]
         return kmeans(vectors, share, seeds[group]).astype(np.float32)
 
-    members = list(map_ahead(split, range(len(used)), threads))
+    members = list(steps.map(split, range(len(used)), threads, routed))
     bits = fewest_bits(members, least=4)
     arrays |= level_arrays("bucket", members, bits)
     for _ in range(_REFINEMENTS if 4 * count * model.dim <= _MOST_REFINED_BYTES else 0):
-        members = _refined(data, model, members, blocks, threads)
+        members = _refined(data, model, members, blocks, threads, steps, routed)
         arrays |= level_arrays("bucket", members, bits)
 
 
@@ -84,15 +91,27 @@ def kmeans(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
 
 
 def _refined(
-    data: Dataset, model: Model, members: list[np.ndarray], blocks: list[np.ndarray], threads: int
+    data: Dataset,
+    model: Model,
+    members: list[np.ndarray],
+    blocks: list[np.ndarray],
+    threads: int,
+    steps: Steps,
+    cost: float,
 ) -> list[np.ndarray]:
     """One step of k-means across the groups' borders, on the assignments that rows will get."""
     firsts = model.arrays["bucket_firsts"]
     sums, sizes = np.zeros((firsts[-1], model.dim), np.float32), np.zeros(firsts[-1], np.float32)
-    assigned = map_ahead(lambda block: model.assign(model.mixed(data.take(block))), blocks, threads)
-    for buckets, residuals in assigned:
+
+    def assign(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return model.assign(model.mixed(data.take(block)))
+
+    def add(assigned: tuple[np.ndarray, np.ndarray]) -> None:
+        buckets, residuals = assigned
         routing.add_to_sums(residuals[0], buckets[0], sums)
         np.add.at(sizes, buckets[0], 1)
+
+    steps.fold(assign, blocks, threads, cost, add, [sums, sizes])
     sums /= sizes[:, None].clip(1)
     return [
         offsets_of(model.arrays, "bucket", group)[: len(own)] + sums[first : first + len(own)]

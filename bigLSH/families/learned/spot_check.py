@@ -1,0 +1,84 @@
+"""A few trials that tell whether the stop rule still holds, at a small share of a calibration."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bigLSH.dataset.dataset import Dataset
+from bigLSH.families.base import Answering, Verdict
+from bigLSH.families.learned.training import is_held_out
+from bigLSH.kernels.bitmap import RowBitmap
+from bigLSH.kernels.probers.stop_rule import UNREACHED
+from bigLSH.kernels.request import NEAREST, Request, Selection
+from bigLSH.metrics import Arrays
+
+if TYPE_CHECKING:
+    from bigLSH.families.learned.family import Learned
+
+_RECALL, _ERRORS = 0.95, 1.5  # a set falls short if it is so many standard errors below this
+_QUERIES, _LEAST = 160, 20  # in a set
+_RANK, _HIGH_RANK, _AT_HIGH_RANK = 10, 100, 24
+_PASSED_ON = 0.1  # the rule is out of date if so many more of a set than of all rows need the proof
+_CAUTION = 1.5
+
+
+def spot_check(family: "Learned", data: Dataset, answer: Answering, threads: int) -> Verdict:
+    """On held-out rows, among all and among the newest, and on the queries given to `calibrate`."""
+    if "trials" not in family.arrays:
+        return Verdict(is_current=False, stopgap={})
+    manifest = data.manifest
+    rng = np.random.default_rng([family.settings.seed, 4, manifest.changes])
+    newest = max(0, manifest.rows - (manifest.changes - manifest.calibrated_changes))
+    count, masked = min(_QUERIES, data.live_rows // 24), RowBitmap.empty(manifest.rows)
+    drawn = (data.live_sample(9 * count, rng, first) for first in (0, newest))
+    stand_ins = [rng.permutation(rows[is_held_out(rows)])[:count] for rows in drawn]
+    masked.bits[: len(data.deleted.bits)] = data.deleted.bits
+    masked.add(np.union1d(*stand_ins))  # a trial must not find itself
+    sets = [family.metric.normalised(data.take(rows)) for rows in stand_ins]
+    sets.append(rng.permutation(data.given_queries(_QUERIES)))
+    trials, passed_on = _Trials(family, data, answer, Selection(masked), threads), []
+    for queries in (own for own in sets if len(own) >= _LEAST):
+        near, few = trials.nearest(queries, _RANK), queries[:_AT_HIGH_RANK]
+        cases = (queries, near[:, :1], False), (queries, near, False), (queries, near, True)
+        tried = [
+            trials.run(*case) for case in (*cases, (few, trials.nearest(few, _HIGH_RANK), False))
+        ]
+        if any(_falls_short(missed) for missed, _ in tried):
+            return Verdict(is_current=False, stopgap=_more_cautious(family.arrays))
+        passed_on.append(np.mean([share for _, share in tried]))
+    return Verdict(all(own <= passed_on[0] + _PASSED_ON for own in passed_on), stopgap={})
+
+
+def _falls_short(missed: np.ndarray) -> bool:
+    return missed.mean() - _ERRORS * missed.std() / len(missed) ** 0.5 > 1 - _RECALL
+
+
+def _more_cautious(arrays: Arrays) -> Arrays:
+    return {"thresholds": np.minimum(_CAUTION * arrays["thresholds"], UNREACHED)}
+
+
+class _Trials:
+    def __init__(
+        self, family: "Learned", data: Dataset, answer: Answering, among: Selection, threads: int
+    ) -> None:
+        self._family, self._data, self._answer = family, data, answer
+        self._request = Request(NEAREST, among, _RECALL, threads=threads)
+
+    def nearest(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """Distances, by the proof."""
+        request = self._request.replace(k=k, guarantee=True)
+        hits = self._answer(queries, request, self._family.methods(request, self._data))
+        return hits.distances.reshape(-1, k)
+
+    def run(
+        self, queries: np.ndarray, nearest: np.ndarray, by_radius: bool
+    ) -> tuple[np.ndarray, float]:
+        """The share that each query missed, and the share of them that the rule passed on."""
+        k, kth = nearest.shape[1], nearest[:, -1].copy()
+        request = self._request.replace(k=k, **({"limits": kth} if by_radius else {}))
+        # Any c but 1 asks for the rule of a radius.
+        methods = self._family.methods(request.replace(c=1.0 + by_radius), self._data)
+        hits = self._answer(queries, request, methods)
+        is_found = np.arange(k) < hits.stats["count"][:, None]
+        missed = 1 - (is_found & (hits.distances.reshape(-1, k) <= kth[:, None])).mean(axis=1)
+        return missed, float(np.mean(hits.stats["method"] > 0))

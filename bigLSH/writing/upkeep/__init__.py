@@ -1,0 +1,1 @@
+"""The merges, trials and renewals that changes call for, in shares that follow each write."""

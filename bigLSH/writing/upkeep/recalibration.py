@@ -1,0 +1,37 @@
+"""Checking the stop rule after changes, and measuring it again if it is out of date.
+
+The trials run on the index as it was when they began, whose files are kept until they end.
+"""
+
+from bigLSH.searching.view import View
+from bigLSH.store.draft import Draft
+from bigLSH.store.manifest import Manifest
+from bigLSH.writing import tables
+from bigLSH.writing.job import Job
+from bigLSH.writing.upkeep import owed
+from bigLSH.writing.upkeep.journal import journaled
+from bigLSH.writing.upkeep.tasks import Allowance, Task
+
+
+def begin(manifest: Manifest) -> Task:
+    frozen = manifest.copy()
+    frozen.upkeep = {}
+    return Task(owed.CALIBRATION, frozen, state={"is_checked": False})
+
+
+def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job, is_renewing: bool) -> None:
+    """While a renewal is under way a stopgap will do, since the successor has its own trials."""
+    with draft.working_on(task.subject):
+        view = View(draft.snapshot())
+    if (family := tables.calibrated_family(view)) and not task.state["is_checked"]:
+        with journaled(draft, task, allowance) as journal:
+            verdict = family.spot_check(
+                view, journal.answering(tables.answering(view)), job.threads
+            )
+        draft.save_model(verdict.stopgap)
+        task.state["is_checked"] = True
+        family = None if verdict.is_current or is_renewing else family
+    if family:
+        with journaled(draft, task, allowance) as journal:
+            draft.save_model(tables.measured_rule(view, family, job, journal))
+    draft.manifest.calibrated_changes = task.subject.changes

@@ -1,0 +1,184 @@
+"""How much upkeep a write does, and which. It is all part of that write's one commit.
+
+A write that changes a share of the rows earns `_PACE` times that share of a rebuild's cost, and the
+cost of merging its rows.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from bigLSH import costs
+from bigLSH.errors import Damaged, NotEnoughMemory
+from bigLSH.progress import LOG, Progress
+from bigLSH.searching.view import View
+from bigLSH.store import disk
+from bigLSH.store.draft import Draft
+from bigLSH.store.manifest import FORMAT_VERSION, UPKEEP_SCHEME, Manifest, as_plain
+from bigLSH.writing import copying, segments, tables
+from bigLSH.writing.job import Job
+from bigLSH.writing.upkeep import filing, owed, recalibration, renewal
+from bigLSH.writing.upkeep.tasks import Allowance, Paused, Task
+
+_PACE = 5
+_HASHED_A_DOUBLING = 1.5  # times that a row is merged while its segment grows to twice the size
+_MOST_SLICES = 2000  # of a rebuild; smaller shares are saved up
+
+
+def after_change(draft: Draft, job: Job, changed: int) -> None:
+    """Hash the new rows of a write that added, replaced or deleted so many, and do its upkeep."""
+    manifest = draft.manifest
+    share = changed / max(1, manifest.live_rows)
+    has_slices = manifest.plan is not None and manifest.version == FORMAT_VERSION
+    if not has_slices or _PACE * share >= 1 or owed.is_overdue(manifest):
+        return _all_at_once(draft, job)
+    tables.file_rows(draft, job)
+    if not (manifest.upkeep.get("tasks") or owed.due(manifest)):
+        manifest.upkeep = {}
+        return None
+    rebuild, merges = _costs(View(draft.snapshot()), job)
+    if rebuild <= costs.UPKEEP_UNSLICED:
+        return _all_at_once(draft, job)
+    credit = manifest.upkeep.get("credit", 0) + round(share * (_PACE * rebuild + merges))
+    manifest.upkeep = manifest.upkeep | {"scheme": UPKEEP_SCHEME, "credit": credit}
+    if credit >= max(costs.UPKEEP_UNSLICED, rebuild / _MOST_SLICES):
+        _Slice(draft, replace(job, progress=Progress()), share).run(Allowance(credit))
+    return None
+
+
+def make_room(draft: Draft) -> None:
+    """Give up all saved work, for a write that needs its disk."""
+    names, draft.manifest.upkeep = draft.manifest.upkeep.get("files", ()), {}
+    draft.discard(names)
+
+
+def drop_trials(draft: Draft) -> None:
+    """Those under way would replace a stop rule that has just been measured."""
+    if tasks := (upkeep := draft.manifest.upkeep).get("tasks"):
+        others = [task for task in tasks if task["kind"] != owed.CALIBRATION]
+        draft.manifest.upkeep = upkeep | {"tasks": others}
+
+
+def _costs(view: View, job: Job) -> tuple[float, float]:
+    """Of a rebuild, and of the sliced merges that as many rows again would call for."""
+    assert view.family is not None
+    rows, copied = view.live_rows, costs.COPIED_BYTE * copying.copied_bytes(view.manifest)
+    hashed = rows * tables.content(view, view.family, job).row_cost
+    rebuild = copied + hashed + view.family.calibration_nanoseconds(rows)
+    doublings = math.log2(max(1, min(rows / 1024, hashed / costs.UPKEEP_UNSLICED)))
+    return rebuild, hashed * doublings * _HASHED_A_DOUBLING
+
+
+def _lacked_by(draft: Draft, work: Callable[[], object]) -> str | None:
+    """Do the work; or undo it, and say what it lacked."""
+    try:
+        with draft.attempt():
+            work()
+    except (disk.NoRoom, NotEnoughMemory) as lack:
+        LOG.info("%s is left without its upkeep: %s", draft.folder, lack)
+        return str(lack)
+    return None
+
+
+def _all_at_once(draft: Draft, job: Job) -> None:
+    def renew() -> None:
+        if owed.renewal_copies(draft.manifest):
+            copying.keep_live_rows(draft, job)
+        if draft.manifest.live_rows:
+            tables.plan_afresh(draft, job)
+        tables.file_rows(draft, job)
+
+    make_room(draft)
+    lacks = _lacked_by(draft, renew) if owed.needs_renewal(draft.manifest) else None
+    tables.file_rows(draft, job)
+    manifest = draft.manifest
+    # Format 1's stop rule is measured only by a renewal.
+    if tables.needs_calibration(manifest) and not (lacks and manifest.version < FORMAT_VERSION):
+        lacks = _lacked_by(draft, partial(tables.calibrate, draft, job)) or lacks
+    if lacks and manifest.version == FORMAT_VERSION:
+        manifest.upkeep = {"scheme": UPKEEP_SCHEME, "lacks": lacks}
+
+
+class _Slice:
+    def __init__(self, draft: Draft, job: Job, share: float) -> None:
+        self._draft, self._job, self._share = draft, job, share
+        # A write that gave a task's files up may then have failed.
+        tasks, found = (
+            map(Task.load, draft.manifest.upkeep.get("tasks", ())),
+            os.listdir(draft.folder),
+        )
+        self._tasks = [task for task in tasks if task.files().issubset(found)]
+        self._lacks: str | None = None
+
+    def run(self, allowance: Allowance) -> None:
+        """Tasks take turns, and a new one goes first."""
+        manifest, draft = self._draft.manifest, self._draft
+        manifest.upkeep = {"tasks": [{"kind": own.kind, "state": own.state} for own in self._tasks]}
+        self._tasks[:0] = map(self._begun, owed.due(manifest))
+        for task in list(self._tasks):
+            if allowance.left > 0 and task in self._tasks:
+                self._tasks.remove(task)
+                self._give_turn(task, allowance)
+        files = {name for task in self._tasks for name in task.files()}
+        saved = {"tasks": as_plain(self._tasks), "files": sorted(files)}
+        saved |= {"credit": round(min(0, allowance.left)), "lacks": self._lacks}
+        saved["bytes"] = draft.bytes_of(files - {part.name for part in manifest.parts()})
+        manifest.upkeep = {"scheme": UPKEEP_SCHEME} | saved if self._tasks or self._lacks else {}
+
+    @property
+    def _is_renewing(self) -> bool:
+        return any(task.kind == owed.RENEWAL for task in self._tasks)
+
+    def _begun(self, kind: str) -> Task:
+        manifest = self._draft.manifest
+        if kind in (owed.RENEWAL, owed.CALIBRATION):
+            return (renewal if kind == owed.RENEWAL else recalibration).begin(manifest)
+        filing.begin(task := Task(kind, Manifest({})), kind, owed.merge_of(manifest, kind))
+        return task
+
+    def _give_turn(self, task: Task, allowance: Allowance) -> None:
+        """If it pauses, it joins the end of the queue. If it fails, it will be begun again."""
+
+        def work() -> None:
+            try:
+                self._go_on(task, allowance)
+            except Paused:
+                self._tasks.append(task)
+
+        draft, files = self._draft, task.files()
+        try:
+            if not (lacks := _lacked_by(draft, work)):
+                return
+            self._lacks = lacks
+        except Damaged as damage:
+            if any(part.name in str(damage) for part in draft.manifest.parts()):
+                raise
+            LOG.warning("unfinished upkeep is dropped: %s", damage)
+        draft.discard(files.difference(*(other.files() for other in self._tasks)))
+
+    def _go_on(self, task: Task, allowance: Allowance) -> None:
+        draft, job, manifest = self._draft, self._job, self._draft.manifest
+        if task.kind == owed.CALIBRATION:
+            # What one write has changed so much may not wait for later ones, which may not come.
+            is_urgent = self._share > tables.CHANGE_BEFORE_CALIBRATION
+            own = Allowance(math.inf) if is_urgent else allowance
+            recalibration.go_on(draft, task, own, job, self._is_renewing)
+        elif task.kind == owed.RENEWAL:
+            content = tables.content_of(draft, segments.TABLES, job)
+            self._require(task, renewal.disk_bytes(task, manifest, content))
+            renewal.go_on(draft, task, allowance, job)
+            self._tasks.clear()
+        else:
+            content, state = tables.content_of(draft, task.kind, job), task.state["filing"]
+            self._require(task, 2 * (state["stop"] - state["start"]) * content.run_bytes)
+            filing.go_on(draft, task, content, allowance, job)
+
+    def _require(self, task: Task, size: int) -> None:
+        """A task that could not finish would only take the disk that writes need."""
+        draft = self._draft
+        taken = draft.bytes_of(task.files() - {part.name for part in draft.manifest.parts()})
+        # Meanwhile writes add rows, to the index and to its successor.
+        needed = size - taken if taken else round(size * (1 + 2 / _PACE))
+        disk.require_space({draft.folder: needed}, "free some, and later writes will do it")
