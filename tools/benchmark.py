@@ -43,6 +43,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "skip-hnsw": {"action": "store_true", "help": "leave out LanceDB's graph, a slow build"},
     "output": {"type": Path, "default": Path("recall-speed.png"), "help": "the picture"},
     "adds": {"type": int, "default": 100, "help": "how many adds to make"},
+    "writes": {"type": int, "default": 20_000, "help": "how many writes the soak makes"},
     "copies": {"type": int, "default": 56, "help": "how many copies, up to 64"},
     "rows": {"type": int, "default": 10_000, "help": "how many rows to lift"},
     "dim": {"type": int, "default": 20_000, "help": "the lifted width"},
@@ -110,6 +111,18 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "growth": ("costs on DATA against LARGER", {"guarantee": {}, "memory": {}, "threads": {}}),
     "adds": ("small adds to DATA against LARGER", {"guarantee": {}, "adds": {}}),
+    "upkeep": (
+        "stalls, disk, query time and recall under long runs of small writes",
+        {
+            "parts": some_of(
+                "growth", "daily", "churn", "deletes", "reader", "soak", help="what to run"
+            ),
+            "family": {},
+            "writes": {},
+            "metric": {"choices": UNSIGNED_METRICS},
+            "queries": {"default": 400},
+        },
+    ),
     "scale": (
         "an index larger than RAM, from turned copies of SIFT rows",
         {

@@ -58,6 +58,16 @@ def files_under(path: Path) -> list[Path]:
     return [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
 
 
+def disk_used(path: Path) -> int:
+    return 512 * sum(file.stat().st_blocks for file in files_under(path))
+
+
+def held() -> tuple[int, int]:
+    """This process's anonymous bytes, and its memory maps."""
+    maps = Path("/proc/self/maps").read_text().count("\n")
+    return 1024 * _proc_field("/proc/self/status", "RssAnon"), maps
+
+
 def evict(path: Path, files: Sequence[Path]) -> None:
     """Drop files from the page cache, which keeps any page that a process has mapped."""
     madvise = ctypes.CDLL(None).madvise
