@@ -10,6 +10,7 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from distributed import Semaphore
+from reference import folded
 
 import bigLSH
 from bigLSH.dask import Unreachable, changing, held
@@ -87,6 +88,18 @@ def test_an_empty_index_of_bits_or_sets_grows(client, name, tmp_path, metric):
     one = bigLSH.build(rows, tmp_path / "one", ids=ids, **options)
     assert contents(index) == contents(one) and index.search(rows, 1).ids.ravel().tolist() == ids
     assert all(3 <= shard["rows"] <= 5 for shard in index.info()["shards"])
+
+
+def test_the_upkeep_of_a_shard_is_no_change_of_its_own(client, name):
+    points = folded(6000)
+    index = bigLSH.dask.build(points, name, client=client, fields={"n": range(6000)})
+    odd, ids = index.select("n % 2 = 1"), np.arange(0, 6000, 3)
+    for _ in range(8):
+        points[ids] += 1
+        index.upsert(points[ids], ids, fields={"n": ids + 1})
+    assert index.info()["deleted_rows"] < 4 * len(ids)  # rows were moved to free their space
+    assert np.array_equal(index.get(range(6000)), points)
+    assert sorted(odd.ids()) == [n for n in range(6000) if (n + (n % 3 == 0)) % 2]
 
 
 def test_a_text_file_gives_a_new_field_one_type_in_all_shards(client, name, tmp_path, points):
