@@ -3,21 +3,24 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from distributed import Client, LocalCluster
 
 import bigLSH
-from bench import indexes
+from bench import indexes, race
 from bench.dataset import Dataset
 from bench.report import Report
 from bench.sweep import K
-from bench.system import best_time, timed
+from bench.system import timed
 
 SHARDS = 2
 BATCH_QUERIES = 10_000
+ROUNDS = 11
 
 
 @contextmanager
@@ -45,30 +48,18 @@ def _build_seconds(data: Dataset, client: Client, files: list[Path], path: Path)
     return timed(lambda: bigLSH.dask.build(files, path, threads=1, **options))[0]
 
 
-def _shards_under(folder: Path, stack: ExitStack) -> list[bigLSH.Index]:
-    try:
-        return [stack.enter_context(bigLSH.open(folder))]
-    except bigLSH.Error:
-        inner = (child for child in sorted(folder.iterdir()) if child.is_dir())
-        return [shard for child in inner for shard in _shards_under(child, stack)]
-
-
-def _direct_seconds(path: Path, queries: np.ndarray, recall: float) -> float:
-    """The same shards in this process, a thread each, with no merge to pay for."""
-    with ExitStack() as stack, ThreadPoolExecutor(SHARDS) as pool:
-        shards = _shards_under(path, stack)
-        if len(shards) != SHARDS:
-            raise SystemExit(f"expected {SHARDS} shards under {path}, found {len(shards)}")
-
-        def ask() -> list:
-            return list(pool.map(lambda s: s.search(queries, K, recall=recall, threads=1), shards))
-
-        ask()
-        return best_time(ask, budget=2)[0]
+def _race(index: Any, batch: np.ndarray, recall: float) -> dict[str, float]:
+    """Against the same shards in this process, a thread each, with no merge to pay for."""
+    shards = [bigLSH.open(shard["path"], threads=1) for shard in index.info()["shards"]]
+    with ThreadPoolExecutor(SHARDS) as pool:
+        ask = methodcaller("search", batch, K, recall=recall)
+        works = (lambda: ask(index)), (lambda: list(pool.map(ask, shards)))
+        (dask, _), (direct, _) = race.best_times(works, ROUNDS)
+    return {"batch": len(batch), "Dask ms": dask * 1e3, "direct ms": direct * 1e3}
 
 
 def run(args: Namespace, report: Report) -> None:
-    data, rows = args.data, []
+    data = args.data
     batches = [data.queries, np.resize(data.queries, (BATCH_QUERIES, data.dim))]
     with indexes.scratch(args.work) as folder:
         files = _split(data.base, folder, "part")
@@ -78,14 +69,10 @@ def run(args: Namespace, report: Report) -> None:
             two = _build_seconds(data, client, files, folder / "two")
             index = bigLSH.dask.open(folder / "two", client=client)
             recall = data.recall(index.search(data.queries, K, recall=args.recall).ids, K)
-            for batch in batches:
-                seconds, _ = best_time(lambda: index.search(batch, K, recall=args.recall), budget=2)  # noqa: B023
-                direct = _direct_seconds(folder / "two", batch, args.recall)
-                rows.append(
-                    {"batch": len(batch), "Dask ms": seconds * 1e3, "direct ms": direct * 1e3}
-                )
-                loss = 100 * (1 - direct / seconds)
-                report.at_most(f"queries a second lost, batch of {len(batch):,}", loss, 25, "%")
+            rows = [_race(index, batch, args.recall) for batch in batches]
+    for row in rows:
+        loss = 100 * (1 - row["direct ms"] / row["Dask ms"])
+        report.at_most(f"queries a second lost, batch of {row['batch']:,}", loss, 25, "%")
     report.table(f"Building {SHARDS} shards of {data.name}", [{"one worker s": one, "two s": two}])
     report.table(f"Batched queries at measured recall {recall:.3f}", rows)
     report.at_least("build speed: two workers / one", one / two, 1.5)
