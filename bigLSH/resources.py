@@ -40,6 +40,11 @@ def memory_cap(memory: int | str | None) -> int:
     return int(min(parse_size(memory or DEFAULT_MEMORY), _SHARE_OF_LIMIT * cgroups.memory()))
 
 
+def machine_memory() -> float:
+    """What the process and the page cache share."""
+    return min(cgroups.memory(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
 def thread_count(threads: int | None) -> int:
     """The threads asked for, or the cores that affinity and container limits leave."""
     if threads is not None:

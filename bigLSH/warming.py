@@ -21,7 +21,7 @@ from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.metrics import METRICS, Metric
 from bigLSH.progress import Progress
 from bigLSH.resources import now
-from bigLSH.searching import engine
+from bigLSH.searching import bucket_join, engine
 from bigLSH.searching.join import Join
 from bigLSH.searching.rare_members import RareMembers
 from bigLSH.searching.reader import Reader
@@ -70,6 +70,8 @@ def rehearse(
                 _read(index, points[:_BATCH])
             if metric.kind == "sets":
                 _shingle_and_join(Reader(Path(folder)).view())
+            elif bucket_join.serves(view := Reader(Path(folder)).view()):
+                _join_buckets(view)
             if with_changes:
                 with type(index)(folder, "r+") as index:
                     _change(index, points, family.is_calibrated)
@@ -101,6 +103,13 @@ def _shingle_and_join(view: View) -> None:
     request = Request(ALL, view.everything, 1.0, limit=0.0)
     join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
     RareMembers(join).any_later(np.arange(1), view.everything)
+
+
+def _join_buckets(view: View) -> None:
+    request = Request(NEAREST, view.everything, 0.5)
+    join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
+    (own := bucket_join.BucketJoin(join)).recode()
+    own.nearest(np.arange(1))
 
 
 def _change(index: Any, points: Any, calibrates: bool) -> None:

@@ -27,6 +27,10 @@ class Codec(ABC):
     def postings(self, filed_under: int, record: np.ndarray) -> np.ndarray:
         """Those in a record, in any order."""
 
+    def homes(self, filed_under: int, record: np.ndarray) -> np.ndarray:
+        """The same, without the rows for which this is a second bucket."""
+        return self.postings(filed_under, record)
+
     @abstractmethod
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         """With scratch for one thread."""

@@ -445,6 +445,9 @@ class SignBlocks(ResidualCodec):
         rows = record[first:].view(np.uint32)[:: self._entry_bytes // 4][:count]
         return as_postings(keys_in(filed_under), rows.astype(np.int64))
 
+    def homes(self, filed_under: int, record: np.ndarray) -> np.ndarray:
+        return self.postings(filed_under, record)[: record[:8].view(np.uint32)[1]]
+
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         return SignScanner(
             self.centres,

@@ -5,7 +5,7 @@ import numpy as np
 from bigLSH.kernels.checksums import is_intact, unguarded
 from bigLSH.kernels.paging import coldness_after, read_soon
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.machine import address_of
+from bigLSH.kernels.simd.machine import address_of, prefetch
 from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.simd.wide import KINDS, UINT8
 from bigLSH.sets import Points, Sets
@@ -34,6 +34,11 @@ class Rows(Struct):
         if len(self.offsets):
             return max(0, self.address(row + 1) - self.address(row))
         return self.stride
+
+    def prefetch(self, row: int) -> None:
+        start = self.address(row)
+        for at in range(start, start + self.length(row), 64):
+            prefetch(at)
 
     @step
     def are_intact(self, start: int, stop: int) -> bool:

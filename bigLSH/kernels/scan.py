@@ -3,12 +3,24 @@
 import numpy as np
 
 from bigLSH.kernels.ranking import Hits, Ranker
+from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.sieves import Sieve
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.machine import prefetch, trailing_zeros
+from bigLSH.kernels.simd.machine import trailing_zeros
 from bigLSH.kernels.simd.strips import STRIP_QUERIES, STRIP_ROWS
 
 _DAMAGED = -1
+
+
+@step
+def fetch(points: Rows, rows: np.ndarray) -> bool:
+    """Have scattered rows on their way from memory together. Return whether they are intact."""
+    for row in rows:
+        points.prefetch(row)
+    for row in rows:  # noqa: SIM110
+        if not points.are_intact(row, row + 1):
+            return False
+    return True
 
 
 @step
@@ -30,13 +42,7 @@ def _fill_tile(ranker: Ranker, start: int, stop: int, tile: np.ndarray) -> tuple
     # Checking a few masked rows too is cheaper than checking the others one by one.
     if tile[count - 1] - tile[0] < (count if selection.only_listed else 2 * count):
         return start, count if points.are_intact(tile[0], tile[count - 1] + 1) else _DAMAGED
-    for i in range(count):
-        for at in range(0, points.length(tile[i]), 64):
-            prefetch(points.address(tile[i]) + at)
-    for i in range(count):
-        if not points.are_intact(tile[i], tile[i] + 1):
-            return start, _DAMAGED
-    return start, count
+    return start, count if fetch(points, tile[:count]) else _DAMAGED
 
 
 @step
@@ -94,16 +100,15 @@ def scan(
 
 
 @step
-def _measure(ranker: Ranker, sieve: Sieve, chosen: np.ndarray, slot: int, rows: np.ndarray) -> None:
-    """The pairs of a strip that passed."""
-    for i in range(min(STRIP_QUERIES, len(chosen) - slot)):
-        query, mask = chosen[slot + i], sieve.masks[i]
-        while mask and trailing_zeros(mask) < len(rows):
-            row, mask = rows[trailing_zeros(mask)], mask & mask - 1
-            distance = ranker.metric.of_row(ranker.queries, query, ranker.points, row)
-            if distance <= ranker.bound(query) and ranker.request.selection.admits(query, row):
-                ranker.offer(query, row, distance)
-                sieve.aim(slot + i, ranker.bound(query))
+def _measure(ranker: Ranker, sieve: Sieve, query: int, place: int, rows: np.ndarray) -> None:
+    """The rows of a strip that passed for the query at this place in the sieve's group."""
+    mask = sieve.masks[place]
+    while mask and trailing_zeros(mask) < len(rows):
+        row, mask = rows[trailing_zeros(mask)], mask & mask - 1
+        distance = ranker.metric.of_row(ranker.queries, query, ranker.points, row)
+        if distance <= ranker.bound(query) and ranker.request.selection.admits(query, row):
+            ranker.offer(query, row, distance)
+    sieve.aim(sieve.group[place], ranker.bound(query))
 
 
 @kernel
@@ -132,12 +137,15 @@ def sift(
             return False
         sieve.take_rows(ranker.points, tile[:count])
         for slot in range(0, len(chosen) if count else 0, STRIP_QUERIES):
-            is_wanted = False
-            for i in range(slot, min(slot + STRIP_QUERIES, len(chosen))):
-                if not (len(first_rows) and tile[count - 1] < first_rows[chosen[i]]):
+            is_wanted, queries = False, chosen[slot : slot + STRIP_QUERIES]
+            for i in range(STRIP_QUERIES):
+                sieve.group[i] = min(slot + i, len(chosen) - 1)
+            for query in queries:
+                if not (len(first_rows) and tile[count - 1] < first_rows[query]):
                     is_wanted = True
-                    ranker.stats[chosen[i]].fetched += count
+                    ranker.stats[query].fetched += count
             for first in range(0, count if is_wanted else 0, STRIP_ROWS):
-                if sieve.passing(slot, first):
-                    _measure(ranker, sieve, chosen, slot, tile[first:count])
+                for i in range(len(queries) if sieve.passing(first) else 0):
+                    if sieve.masks[i]:
+                        _measure(ranker, sieve, queries[i], i, tile[first:count])
     return True

@@ -14,13 +14,14 @@ from bigLSH.kernels.rows import Rows
 from bigLSH.kernels.simd import strips
 from bigLSH.kernels.simd.compiler import inline, step
 from bigLSH.kernels.simd.lanes import LANES, aligned, load, nearest_whole, splat, store
-from bigLSH.kernels.simd.machine import address_of, load8, load32, pointer
+from bigLSH.kernels.simd.machine import address_of, load8, load32, pointer, prefetch
 from bigLSH.kernels.simd.strips import AIM, FIGURE_LINES, STRIP_QUERIES, STRIP_ROWS
 from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.simd.wide import FLOAT64
 from bigLSH.kernels.spaces import LARGEST, PLACED, Space, move, wide_dot
 
 _TILE_BYTES, _MOST_STRIPS = 24 << 10, 16
+_LEAD_BYTES = 256  # of a query; the processor sees to the rest
 _LENGTH = 32_000.0  # of every row and query as int16, so that no product overflows int32
 _SHORTEST = 1e-15  # the squares of shorter lengths could underflow float32
 _ROUNDING, _ROUNDING_A_VALUE = 1e-5, 1.2e-7  # of float32: in a few steps, and in a long sum
@@ -40,19 +41,24 @@ class Sieve(Struct):
     aims: np.ndarray
     staged: np.ndarray  # the words of a panel's rows
     panels: np.ndarray  # of a tile
-    masks: np.ndarray  # the rows of a strip that passed, for each of its queries
+    group: np.ndarray  # the slots that a strip is tested against
+    masks: np.ndarray  # the rows that passed for each of those
+    bounds: np.ndarray  # and what was compared with their limits
     has_queries: bool
 
     @classmethod
     def with_room(cls, queries: int, words: int, *more: Any) -> Self:
-        slots, stored = _whole(queries, STRIP_QUERIES), _whole(words, LANES)
+        stored, aims = _whole(words, LANES), np.zeros(queries, AIM)
         count = min(_MOST_STRIPS, max(1, _TILE_BYTES // (4 * STRIP_ROWS * (words + FIGURE_LINES))))
-        aims = np.zeros(slots, AIM)
-        aims["limit"] = -np.inf
         panels = aligned((count * STRIP_ROWS // LANES, FIGURE_LINES + stored, LANES), np.float32)
-        coded, staged = (aligned((own, stored), np.int32) for own in (slots, LANES))
-        masks = np.zeros(STRIP_QUERIES, np.int64)
-        return cls(words, coded, aims, staged, panels, masks, False, *more)
+        coded, staged = (aligned((own, stored), np.int32) for own in (queries, LANES))
+        group, masks = np.zeros((2, STRIP_QUERIES), np.int64)
+        bounds = aligned((STRIP_QUERIES, STRIP_ROWS), np.float32)
+        return cls(words, coded, aims, staged, panels, group, masks, bounds, False, *more)
+
+    def prefetch(self, slot: int) -> None:
+        for at in range(0, min(4 * self.words, _LEAD_BYTES), 64):
+            prefetch(address_of(self.queries[slot]) + at)
 
     def take_query(self, slot: int, queries: Rows, query: int) -> None:
         self.encode(queries, query, address_of(self.queries[slot]))
@@ -64,8 +70,8 @@ class Sieve(Struct):
     def aim(self, slot: int, bound: float) -> None:
         raise NotImplementedError
 
-    def passing(self, slot: int, first: int) -> int:
-        """Fill the masks for the strip with this slot and row first. Return their union."""
+    def passing(self, first: int) -> int:
+        """Fill the masks for the strip that starts at this row of the tile. Return their union."""
         raise NotImplementedError
 
     @step
@@ -79,10 +85,11 @@ class Sieve(Struct):
             for at in range(0, stride, 64):
                 strips.transpose(staged + at, stride, address_of(panel[FIGURE_LINES:]) + LANES * at)
 
-    def _strip(self, slot: int, first: int, margin: int) -> tuple[int, ...]:
-        panels, queries = address_of(self.panels[first >> 4 :]), address_of(self.queries[slot:])
-        aims, masks = address_of(self.aims[slot:]), address_of(self.masks)
-        return panels, queries, aims, masks, self.words, self.queries.shape[1], margin
+    def _strip(self, first: int, margin: int) -> tuple[int, ...]:
+        panels, queries = address_of(self.panels[first >> 4 :]), address_of(self.queries)
+        each = address_of(self.aims), address_of(self.group)
+        out = address_of(self.masks), address_of(self.bounds)
+        return (panels, queries) + each + out + (self.words, self.queries.shape[1], margin)  # noqa: RUF005
 
 
 class Placing(Sieve):
@@ -121,8 +128,8 @@ class Gaps(Placing):
         self.aims[slot].slope = 1 - self._rounding()
         self.aims[slot].limit = self.space.reach(bound, self.placed[slot])
 
-    def passing(self, slot: int, first: int) -> int:
-        return strips.by_absolute_gaps(*self._strip(slot, first, 0))
+    def passing(self, first: int) -> int:
+        return strips.by_absolute_gaps(*self._strip(first, 0))
 
 
 class Products(Placing):
@@ -167,8 +174,8 @@ class Products(Placing):
         reach, norm = self.space.reach(bound, self.placed[slot]), self.placed[slot].norm
         self.aims[slot].limit = reach * reach - norm * norm * (1 - self._rounding())
 
-    def passing(self, slot: int, first: int) -> int:
-        return strips.by_products(*self._strip(slot, first, self.margin))
+    def passing(self, first: int) -> int:
+        return strips.by_products(*self._strip(first, self.margin))
 
 
 class InnerProducts(Products):
@@ -213,8 +220,8 @@ class Bits(Sieve):
     def aim(self, slot: int, bound: float) -> None:
         self.aims[slot].slope, self.aims[slot].limit = 1.0, bound
 
-    def passing(self, slot: int, first: int) -> int:
-        return strips.by_differing_bits(*self._strip(slot, first, 0))
+    def passing(self, first: int) -> int:
+        return strips.by_differing_bits(*self._strip(first, 0))
 
 
 class Overlaps(Sieve):
@@ -237,7 +244,7 @@ class Overlaps(Sieve):
         owners = np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)[np.argsort(cells)]
         starts = np.zeros((1 << bits) + 1, np.uint32)
         np.add.at(starts[1:], cells, np.uint32(1))
-        counts = aligned((_whole(len(sizes), STRIP_QUERIES), STRIP_ROWS), np.float32)
+        counts = aligned((len(sizes), STRIP_ROWS), np.float32)
         np.cumsum(starts, out=starts)
         sieve = cls.with_room(len(sizes), 0, starts, owners, 64 - bits, sizes, counts)
         sieve.panels = sieve.panels[: STRIP_ROWS // LANES]
@@ -270,12 +277,12 @@ class Overlaps(Sieve):
         if bound < 1 - 1e-9 and size < _MOST_COUNTED:
             aim.slope, aim.limit = (bound - 2) / (1 - bound) * (1 + _ROUNDING), -size
 
-    def passing(self, slot: int, first: int) -> int:
+    def passing(self, first: int) -> int:
         passed = 0
         for query in range(STRIP_QUERIES):
-            mask, aim = 0, address_of(self.aims[slot + query :])
+            mask, aim = 0, address_of(self.aims[self.group[query] :])
             for i in range(STRIP_ROWS // LANES):
-                sums = load(address_of(self.counts[slot + query]) + 64 * i)
+                sums = load(address_of(self.counts[self.group[query]]) + 64 * i)
                 mask |= strips.within_aim(sums, address_of(self.panels[i]), aim) << LANES * i
             self.masks[query], passed = mask, passed | mask
         return passed

@@ -1,15 +1,19 @@
 """Joins: each row of an index, or of another collection, asks for the rows within r."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from bigLSH.families.learned import Learned
 from bigLSH.kernels.request import Request
 from bigLSH.lazy import lazy
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
-from bigLSH.searching import engine, ragged
+from bigLSH.resources import machine_memory
+from bigLSH.searching import buckets, engine, ragged, regrouping
 from bigLSH.searching.engine import Plan
 from bigLSH.searching.rare_members import RareMembers, if_cheaper
 from bigLSH.searching.scratch import Scratch
@@ -19,6 +23,14 @@ from bigLSH.sets import Points
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # the asking side, the other, distance
 Blocks = Iterable[tuple[np.ndarray, Points]]  # rows or ids, and their points
 LEAST_BATCH, MOST_BATCH = 16, 1 << 14
+_CACHED_SHARE = 1 / 3  # of the machine's memory: points that take more may not stay in its cache
+
+
+class Side(NamedTuple):
+    """A collection that an index is joined with."""
+
+    blocks: Blocks
+    rows: int | None
 
 
 class Join:
@@ -53,6 +65,37 @@ class Join:
         size, masked = self.budget.query_block_bytes, self.request.selection.masked
         return self.view.live_blocks(size, masked, range(self.first, self.view.manifest.rows))
 
+    @contextmanager
+    def by_bucket(self, planned: Plan, others: Side | None = None) -> Iterator[Blocks]:
+        """The index's rows or others, so that those that probe the same buckets come together.
+
+        Any order reads the disk once while the page cache holds the index. If it may not, the
+        points are read in their own order, and sorted on disk.
+        """
+        view, size = self.view, self.budget.query_block_bytes
+        blocks, count = others or (self.blocks(), self.rows)
+        row_bytes = view.schema.row_bytes
+        is_probed = planned.methods and isinstance(view.family, Learned)
+        is_cached = view.manifest.rows * row_bytes < _CACHED_SHARE * machine_memory()
+        needed = (count or self.rows) * row_bytes
+        if is_probed and not is_cached and needed > size and self.scratch.can_take(needed):
+            with self.scratch.file(needed) as file:
+                with self.progress.phase("ordering", count) as advance:
+                    run = self.budget.buffers // 3
+                    heads = regrouping.write_runs(view, blocks, file, run, advance)
+                yield regrouping.merged(file, heads, size)
+        elif others or not is_probed:
+            yield blocks
+        else:
+            masked, most = self.request.selection.masked, max(1, size // (row_bytes + 64))
+            yield ((rows, view.take(rows)) for rows in buckets.by_home(view, masked, most))
+
+    def apart_from(self, rows: np.ndarray, planned: Plan) -> Plan:
+        """In which each of these rows, as a query, accepts all but itself."""
+        runs = np.arange(len(rows))[:, None] + np.arange(2)
+        others = planned.request.selection.replace(barred=rows, barred_runs=runs)
+        return planned._replace(request=planned.request.replace(selection=others))
+
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""
         later = planned.request.selection.replace(first_rows=rows + 1)
@@ -75,8 +118,9 @@ def pairs(join: Join) -> Iterator[Pairs]:
     def later(rows: np.ndarray, points: Points) -> Iterator[Pairs]:
         return join.later(rows, points, join.plan)
 
-    for earlier, rows, distances in _in_batches(join, join.blocks(), join.rows, later):
-        yield join.view.ids.of(earlier), join.view.ids.of(rows), distances
+    with join.by_bucket(join.plan) as blocks:
+        for earlier, rows, distances in _in_batches(join, blocks, join.rows, later):
+            yield join.view.ids.of(earlier), join.view.ids.of(rows), distances
 
 
 def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
@@ -86,8 +130,9 @@ def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
     def partners(ids: np.ndarray, points: Points) -> Iterable[Pairs]:
         return join.partners(ids, points, planned) if join.rows else ()
 
-    for ids, rows, distances in _in_batches(join, blocks, total, partners):
-        yield ids, join.view.ids.of(rows), distances
+    with join.by_bucket(planned, Side(blocks, total)) as ordered:
+        for ids, rows, distances in _in_batches(join, ordered, total, partners):
+            yield ids, join.view.ids.of(rows), distances
 
 
 def _in_batches(

@@ -1,30 +1,54 @@
-"""The neighbour graph: each row asks the search loop for its k nearest, but for itself."""
+"""The neighbour graph: each row's k nearest, but for itself."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import numpy as np
 
-from bigLSH.searching import engine
-from bigLSH.searching.join import MOST_BATCH, Join
+from bigLSH.kernels.ranking import Hits
+from bigLSH.resources import map_ahead
+from bigLSH.searching import bucket_join, engine, ragged
+from bigLSH.searching.bucket_join import BucketJoin
+from bigLSH.searching.engine import Plan
+from bigLSH.searching.join import MOST_BATCH, Blocks, Join
 
 Neighbours = tuple[np.ndarray, np.ndarray, np.ndarray]  # ids; and (rows, k) ids and distances
 
 
 def neighbours(join: Join) -> Iterator[Neighbours]:
     view, k = join.view, min(join.request.k, join.rows - 1)
-    planned = engine.plan(
-        view, join.request.replace(k=max(k, 1)), None if k < join.rows - 1 else []
-    )
-    size = max(1, min(MOST_BATCH, join.budget.pairs // max(k, 1)))
-    with join.progress.phase("finding neighbours", join.rows) as advance:
-        for block, points in join.blocks():
-            for start in range(0, len(block), size):
-                rows = block[start : start + size]
-                runs = np.arange(len(rows))[:, None] + np.arange(2)
-                others = planned.request.selection.replace(barred=rows, barred_runs=runs)
-                asked = planned._replace(request=planned.request.replace(selection=others))
-                queries = view.metric.as_queries(points[start : start + size])
-                hits, shape = engine.answer(view, queries, asked), (len(rows), k)
-                found = view.ids.of(hits.rows[: len(rows) * k]).reshape(shape)
-                yield view.ids.of(rows), found, hits.distances[: len(rows) * k].reshape(shape)
-                advance(len(rows))
+    methods = None if k < join.rows - 1 else list[engine.Method]()
+    planned = engine.plan(view, join.request.replace(k=max(k, 1)), methods)
+    with ExitStack() as stack:
+        if bucket_join.suits(join, planned) and (by_bucket := BucketJoin(join)).calibrate():
+            by_bucket.recode()
+            answers = _by_bucket(join, by_bucket, planned)
+        else:
+            answers = _by_row(join, stack.enter_context(join.by_bucket(planned)), planned)
+        advance = stack.enter_context(join.progress.phase("finding neighbours", join.rows))
+        for rows, hits in answers:
+            shape, edges = (len(rows), k), len(rows) * k
+            nearest = view.ids.of(hits.rows[:edges]).reshape(shape)
+            yield view.ids.of(rows), nearest, hits.distances[:edges].reshape(shape)
+            advance(len(rows))
+
+
+def _by_row(join: Join, blocks: Blocks, planned: Plan) -> Iterator[tuple[np.ndarray, Hits]]:
+    size = max(1, min(MOST_BATCH, join.budget.pairs // planned.request.k))
+    for block, points in blocks:
+        for start in range(0, len(block), size):
+            rows, own = block[start : start + size], points[start : start + size]
+            queries = join.view.metric.as_queries(own)
+            yield rows, engine.answer(join.view, queries, join.apart_from(rows, planned))
+
+
+def _by_bucket(join: Join, own: BucketJoin, planned: Plan) -> Iterator[tuple[np.ndarray, Hits]]:
+    view, threads = join.view, join.budget.threads(planned.request.threads)
+    size = max(1, join.budget.query_block_bytes // view.schema.row_bytes)
+    windows = map_ahead(lambda rows: (rows, own.nearest(rows)), own.windows(threads), threads)
+    for rows, hits in windows:
+        if len(answered := np.flatnonzero(hits.stats["count"])):
+            yield rows[answered], ragged.taken(hits, answered)
+        left = rows[hits.stats["count"] == 0]
+        blocks = (left[start : start + size] for start in range(0, len(left), size))
+        yield from _by_row(join, ((block, view.take(block)) for block in blocks), planned)

@@ -1,7 +1,6 @@
 """The collection that an index is joined with, as blocks of ids and points."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +8,11 @@ from bigLSH.dataset.appending import check_width
 from bigLSH.errors import InvalidInput
 from bigLSH.inputs import Source
 from bigLSH.kernels.request import Selection
-from bigLSH.searching.join import Blocks, Join
+from bigLSH.searching.join import Join, Side
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
 
 _SET_SETTINGS = ("shingle", "normalize")
-
-
-class Side(NamedTuple):
-    blocks: Blocks
-    rows: int | None
 
 
 def of_source(join: Join, source: Source) -> Side:

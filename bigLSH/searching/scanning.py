@@ -19,7 +19,7 @@ from bigLSH.sets import Sets
 
 _BLOCK_BYTES = 8 << 20
 _TILE_BYTES, _MOST_TILE_ROWS = 128 << 10, 1024  # it stays in cache while the queries pass over it
-_MOST_SIFTED_VALUES = 1 << 15  # in a row, as a sieve holds 64 of them
+MOST_SIFTED_VALUES = 1 << 15  # in a row, as a sieve holds 64 of them
 _SAMPLED_ROWS = 15
 
 
@@ -63,7 +63,7 @@ def scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hit
     cost = plain = len(parts[0]) * view.row_cost  # of a row, for each thread
     sifted = costs.sifted_row(view.metric.name, view.schema.values, len(parts[0]))
     setup = costs.SIEVE_SETUP + costs.SIEVE_SETUP_VALUE * view.schema.values
-    is_narrow = view.schema.kind == "sets" or view.schema.values <= _MOST_SIFTED_VALUES
+    is_narrow = view.schema.kind == "sets" or view.schema.values <= MOST_SIFTED_VALUES
     kernel: Callable[..., bool] = kernels.scan
     tile_rows = min(_MOST_TILE_ROWS, max(1, _TILE_BYTES // view.schema.row_bytes))
     extras: list[tuple[Any, ...]] = [()] * threads

@@ -7,11 +7,11 @@ import numpy as np
 
 from bigLSH.errors import Damaged
 from bigLSH.kernels.bitmap import RowBitmap
-from bigLSH.kernels.btree import PROBE, Tables, list_records
-from bigLSH.kernels.keys import LAST_KEY, keys_in, rows_in
+from bigLSH.kernels.btree import Tables
+from bigLSH.kernels.keys import keys_in, rows_in
 from bigLSH.kernels.request import ANY, Request, Selection
 from bigLSH.resources import map_ahead
-from bigLSH.searching import engine
+from bigLSH.searching import buckets, engine
 from bigLSH.searching.engine import Plan
 from bigLSH.searching.view import View
 from bigLSH.store import disk, integrity
@@ -23,7 +23,6 @@ from bigLSH.writing.segments import Content
 
 # Another CPU may have rounded a few rows into the next bucket. Queries must still find those.
 _ROUNDED_SHARE, _ROUNDED_ROWS = 0.01, 4
-_RECORDS_A_CALL = 256
 
 
 def verify(folder: Path, job: Job) -> dict[str, int]:
@@ -99,19 +98,11 @@ def _mixed(keys: np.ndarray, table: int) -> np.ndarray:
 def _postings(
     view: View, content: Content, stored: Tables, place: int, segment: Segment, table: int
 ) -> Iterator[np.ndarray]:
-    data, probes = view.snapshot.segment(segment).data, np.zeros(1 + _RECORDS_A_CALL, PROBE)
-    probes[0]["table"], probes[0]["last_key"], probes[0]["filed_under"] = table, LAST_KEY, -1
-    before = -1
-    while count := list_records(stored, place, probes):
-        if count < 0:
-            raise view.snapshot.damage(segment.name)
-        found = probes[1 : 1 + count]
-        ends, starts = found["filed_under"], found["address"] - data.ctypes.data
-        extents = zip(ends.tolist(), starts.tolist(), found["length"].tolist(), strict=True)
-        records = [content.codec.postings(end, data[at : at + size]) for end, at, size in extents]
+    before, decode = -1, content.codec.postings
+    for ends, records in buckets.records(view, decode, stored, place, segment, table):
         postings = np.concatenate(records)
         # A lookup goes to the first record filed at or after a posting, and trusts its key order.
-        owners = np.repeat(np.arange(1, count + 1), [len(own) for own in records])
+        owners = np.repeat(np.arange(1, len(ends) + 1), [len(own) for own in records])
         lost = np.searchsorted(np.r_[before, ends], postings) != owners
         lost[1:] |= np.diff(keys_in(postings)) < 0
         if lost.any():

@@ -22,7 +22,8 @@ def filtered(metric, sieve, queries, points, rows, bounds, sifted, kept):
         for row in rows:
             bound = bounds[query, row]
             sieve.aim(query, bound)
-            sieve.passing(query & -4, 0)
+            sieve.group[query & 3] = query
+            sieve.passing(0)
             sifted[query, row] = sieve.masks[query & 3] >> row & 1
             kept[query, row] = not metric.far_rows(
                 queries.address(query), points, rows[row:], bound

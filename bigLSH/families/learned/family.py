@@ -140,10 +140,13 @@ class Learned(Family):
             np.zeros(slots, STATE),
         )
 
-    def batch_order(self, queries: Rows, count: int) -> np.ndarray:
+    def groups_of(self, queries: Rows, count: int) -> np.ndarray:
         groups = np.empty(count, np.int64)
         home_groups(self.prober(1), queries, groups)
-        return np.argsort(groups, kind="stable")
+        return groups
+
+    def batch_order(self, queries: Rows, count: int) -> np.ndarray:
+        return np.argsort(self.groups_of(queries, count), kind="stable")
 
     def methods(self, request: Request, data: Dataset) -> list[Method]:
         recall, methods = request.recall, []

@@ -1,7 +1,7 @@
 """The inner loops of a blocked product: four queries against a strip of 64 rows.
 
 Rows and queries are 32-bit words. A panel holds 16 rows, with a line for each word, so that one
-instruction serves them all. Sums stay in registers, and only a bit for each pair is written.
+instruction serves them all. Sums stay in registers until they are tested.
 """
 
 from collections.abc import Callable
@@ -77,16 +77,18 @@ def _gap(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
 def _passing(add: Callable[..., Any], vector: Any) -> Any:
     """An intrinsic that writes a mask of rows for each query, and tells whether any bit is set.
 
-    It takes the addresses of the panels, the queries, their aims and the masks; the words that
-    count and those that are stored, of a row; and the value that sums start from.
+    It takes the addresses of the panels, the queries, their aims, a group of four among those,
+    the masks and the values that were tested; the words that count and those that are stored, of
+    a row; and the sums' start.
     """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        strip, queries, aims, out, words, stored, first = values
+        strip, queries, aims, group, out, tested, words, stored, first = values
         together = 4 if has_feature("avx512bw") else 1  # panels, whose sums fit the registers
         size = _at(builder, I64(64 * FIGURE_LINES), stored, 64)
         panels = [_at(builder, strip, i, size) for i in range(STRIP_ROWS // LANES)]
-        starts = [_at(builder, queries, 4 * query, stored) for query in range(STRIP_QUERIES)]
+        group = [load_vector(builder, _at(builder, group, i, 8), I64) for i in range(STRIP_QUERIES)]
+        starts = [_at(builder, queries, slot, builder.shl(stored, I64(2))) for slot in group]
         first = builder.trunc(first, I32) if vector is WORDS else builder.sitofp(first, _FLOAT)
         masks = [I64(0)] * STRIP_QUERIES
         for start in range(0, len(panels), together):
@@ -107,7 +109,9 @@ def _passing(add: Callable[..., Any], vector: Any) -> Any:
             for (query, panel), slot in slots.items():
                 sums = builder.load(slot)
                 sums = builder.sitofp(sums, FLOATS) if vector is WORDS else sums
-                bits = _within(builder, sums, panels[panel], _at(builder, aims, query, 8))
+                aim = _at(builder, aims, group[query], 8)
+                value, bits = _tested(builder, sums, panels[panel], aim)
+                store_vector(builder, _at(builder, tested, query * len(panels) + panel, 64), value)
                 masks[query] = builder.or_(masks[query], builder.shl(bits, I64(LANES * panel)))
         passed = I64(0)
         for query, mask in enumerate(masks):
@@ -115,18 +119,24 @@ def _passing(add: Callable[..., Any], vector: Any) -> Any:
             passed = builder.or_(passed, mask)
         return passed
 
-    signature = types.int64(*[types.int64] * 7)
-    return intrinsic(lambda _, panels, queries, aims, out, words, stored, first: (signature, emit))
+    signature = types.int64(*[types.int64] * 9)
+    return intrinsic(
+        lambda _, panels, queries, aims, group, out, tested, words, stored, first: (signature, emit)
+    )
 
 
-def _within(builder: Any, sums: Any, panel: Any, aim: Any) -> Any:
+def _tested(builder: Any, sums: Any, panel: Any, aim: Any) -> tuple[Any, Any]:
     offsets, weights = (load_vector(builder, _at(builder, panel, i, 64), FLOATS) for i in (0, 1))
     slope, limit = (
         repeat(builder, load_vector(builder, _at(builder, aim, i, 4), _FLOAT)) for i in (0, 1)
     )
     values = on_lanes(builder, "fmuladd", builder.fmul(sums, slope), weights, offsets)
     bits = builder.bitcast(builder.fcmp_ordered("<=", values, limit), ir.IntType(LANES))
-    return builder.zext(bits, I64)
+    return values, builder.zext(bits, I64)
+
+
+def _within(builder: Any, sums: Any, panel: Any, aim: Any) -> Any:
+    return _tested(builder, sums, panel, aim)[1]
 
 
 within_aim = operation(types.int64(lanes_type, types.int64, types.int64), _within)
