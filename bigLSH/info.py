@@ -62,7 +62,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
 
 
 def _promise(manifest: Manifest, settings: Settings) -> str:
-    if manifest.plan is None:
+    if manifest.plan is None or settings.recall == 1:
         return "exact"
     return "proved" if settings.guarantee else families.FAMILIES[manifest.plan["family"]].promise
 

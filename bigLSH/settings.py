@@ -1,6 +1,7 @@
 """The options of a build that the index keeps, and plans by again as it grows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bigLSH import checks
 from bigLSH.errors import InvalidInput
@@ -87,6 +88,20 @@ def factor(metric: str, c: object, default: float = 1.0) -> float:
     if (checked := checks.number("c", c, 1)) != 1:
         refuse_if_signed(metric, f"a factor c={checked:g}", "leave c out")
     return checked
+
+
+def require_alike(*sides: tuple[object, str, int | None, Any]) -> None:
+    """Two indexes of a join: each one's name, kind of point, dimension and way to read texts."""
+    (name, own), (other, theirs) = (
+        (name, f"sets with shingle={texts.shingle!r} and normalize={texts.normalize}")
+        if kind == "sets"
+        else (name, f"{kind} of dimension {dim}")
+        for name, kind, dim, texts in sides
+    )
+    if own != theirs:
+        raise InvalidInput(
+            f"{other} holds {theirs}, but {name} holds {own}; join indexes that were built alike"
+        )
 
 
 def require_duplicates(metric: str) -> None:

@@ -124,6 +124,12 @@ def test_info_is_ready_for_json(index):
     assert ({"width", "p1", "p2", "rho"} <= info.keys()) == (info["family"] == "e2lsh")
 
 
+def test_info_gives_the_promise_of_an_index_that_always_scans(tmp_path):
+    points = np.random.default_rng(0).normal(size=(2000, 4))
+    index = bigLSH.build(points, tmp_path / "index", recall=1)
+    assert index.info()["promise"] == index.search(points[0]).promise == "exact"
+
+
 def test_points_are_a_read_only_zarr_array(index):
     np.testing.assert_array_equal(index.points[:], POINTS)
     with pytest.raises(ValueError, match="read-only"):

@@ -171,4 +171,5 @@ def _new_folder(name: str, inputs: Sequence[str]) -> Iterator[Path]:
             raise AlreadyExists(f"{name} exists, and is no empty folder; choose another name")
         partial.mkdir()
         yield partial
-        partial.replace(target)
+        atomic.sync(partial)
+        atomic.rename(partial, target)

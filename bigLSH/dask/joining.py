@@ -17,8 +17,8 @@ from bigLSH.dask.held import Filter
 from bigLSH.dask.join_work import Job, Order
 from bigLSH.dask.parts import Columns
 from bigLSH.dask.splitting import split
-from bigLSH.errors import InvalidInput
 from bigLSH.inputs import Reading
+from bigLSH.settings import require_alike
 
 Files = list[dict[str, Any]]
 Queues = dict[str, list[Order]]
@@ -62,12 +62,9 @@ class Joining:
         asking = Job(secrets.token_hex(8), {}, self._job.keywords, {})
         theirs, askers = self._pin(other, asking, chosen, lambda ids: {})
         numbers = self._begin(_joined(theirs.no_ids))
-        own, others = (_points_in(found) for found in (self._found, theirs))
-        if own != others and numbers and askers:
-            raise InvalidInput(
-                f"{other.path} holds {others}, but {self._finder.path} holds {own}; "
-                "join indexes that were built alike"
-            )
+        if numbers and askers:
+            sides = (self._finder.path, self._found), (other.path, theirs)
+            require_alike(*((path, own.reading.kind, own.dim, own.reading) for path, own in sides))
         orders = dict.fromkeys(askers, self._order(numbers))
         self._run("joining", join_work.join, _by_holder(theirs, asking.name, orders))
 
@@ -161,10 +158,3 @@ def _by_holder(found: Found, job: str, orders: dict[int, Order]) -> Queues:
 
 def _joined(source_ids: np.ndarray) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     return lambda ids: {"source": source_ids, "id": ids, "distance": np.zeros(0)}
-
-
-def _points_in(found: Found) -> str:
-    reading = found.reading
-    if reading.kind != "sets":
-        return f"{reading.kind} of dimension {found.dim}"
-    return f"sets with shingle={reading.shingle!r} and normalize={reading.normalize}"

@@ -23,7 +23,9 @@ from bigLSH.searching.view import View
 from bigLSH.sets import Points
 
 Planner = Callable[..., engine.Plan]
-Terms = tuple[Any, ...]  # those of a Request, and then the planner's own
+# A call's arguments before they are checked, as the key of its plan: wanted, k, limit, c, recall,
+# guarantee and threads, and then the planner's own. Making a Request would slow every query.
+Terms = tuple[Any, ...]
 
 _MOST_PLANS = 256
 

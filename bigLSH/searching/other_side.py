@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from bigLSH.dataset.appending import check_width
-from bigLSH.errors import InvalidInput
 from bigLSH.inputs import Source
 from bigLSH.kernels.request import Selection
 from bigLSH.searching.join import Join, Side
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
-
-_SET_SETTINGS = ("shingle", "normalize")
+from bigLSH.settings import require_alike
 
 
 def of_source(join: Join, source: Source) -> Side:
@@ -27,21 +25,12 @@ def of_source(join: Join, source: Source) -> Side:
 
 
 def of_index(join: Join, other: View, selection: Selection) -> Side:
-    own, theirs = _points_in(join.view), _points_in(other)
-    if own != theirs and join.view.manifest.rows and other.manifest.rows:
-        raise InvalidInput(
-            f"{other.snapshot.folder} holds {theirs}, but {join.view.snapshot.folder} holds {own}; "
-            "join indexes that were built alike"
+    if join.view.manifest.rows and other.manifest.rows:
+        sides = (join.view, other)
+        require_alike(
+            *((v.snapshot.folder, v.metric.kind, v.manifest.dim, v.settings) for v in sides)
         )
     other.pin()
     blocks = other.live_blocks(join.budget.query_block_bytes, selection.masked)
     with_ids = ((other.ids.of(rows), points) for rows, points in blocks)
     return Side(with_ids, selection.available(other.live_rows))
-
-
-def _points_in(view: View) -> str:
-    if view.metric.kind != "sets":
-        return f"{view.metric.kind} of dimension {view.manifest.dim}"
-    settings = view.manifest.settings
-    made = [f"{name}={settings[name]!r}" for name in _SET_SETTINGS if settings.get(name)]
-    return f"sets with {' and '.join(made) or 'no shingle'}"
