@@ -7,7 +7,7 @@ import numpy as np
 
 # Held-out rows are tried end to end, codes and all, and get these shares of these misses. Real
 # queries are rarely quite as easy, and the gap widens as the miss shrinks.
-_MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.66, 0.77, 0.8, 0.9]
+_MISSES, _USUAL_SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 1]), [0.6, 0.6, 0.62, 0.71, 0.78, 0.9]
 # Hard trials may share their neighbours, and so one unlucky code would count many times. Unless
 # they have many, they get margins that lose next to nothing, and leave a share for the real ones.
 _HARD_SHARE, _WIDE_MARGINS, _MANY = 0.9, 0.002, 100
