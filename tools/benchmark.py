@@ -55,6 +55,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "choices": (*peers.IN_RAM, *peers.ON_DISK),
         "help": "if not given, those in RAM, or ScaNN alone under dot",
     },
+    "designs": {
+        "nargs": "+",
+        "default": ["n_neighbors=16,n_trees=4,delta=0.02"],
+        "help": "PyNNDescent's keywords",
+    },
     "recalls": {"type": float, "nargs": "+", "default": [0.9, 0.95], "help": "to reach"},
     "rounds": {"type": int, "default": 7, "help": "how many turns each contender takes"},
     "stream": {"type": int, "default": 10_000, "help": "how many queries make a steady run"},
@@ -69,7 +74,7 @@ SHARED = ("queries", "work", "json")
 PEERS: dict[str, dict[str, Any]] = {
     name: {} for name in ("peers", "threads", "diskann-python", "skip-hnsw")
 }
-WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard", "scan")
+WITHOUT_RECALL = ("peers", "speed", "curve", "recall", "hard", "scan", "neighbours", "templates")
 
 # Each sub-command's summary and its own options, with what it changes in them.
 COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
@@ -150,12 +155,28 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         {"metric": {"choices": (*VECTOR_METRICS, "hamming", "jaccard")}},
     ),
     "join": (
-        "all pairs within a radius, against datasketch, rensa or FAISS",
+        "all pairs within a radius, against datasketch, rensa or NumPy's product",
         {
             "metric": {"choices": ("jaccard", "cosine"), "default": "jaccard"},
             "radius": {"required": True},
             "recall": {"default": 0.95},
         },
+    ),
+    "pairs": (
+        "`pairs` on DATA against LARGER",
+        {"radius": {"required": True}, "memory": {}, "threads": {}, "recall": {"default": 0.95}},
+    ),
+    "neighbours": (
+        "the neighbour graph against PyNNDescent",
+        {"designs": {}, "threads": {}, "metric": {"choices": UNSIGNED_METRICS}},
+    ),
+    "dedup": (
+        "FILES of texts to the cleaned file, against rensa and FastSketchLSH",
+        {"radius": {"default": 0.2}, "recall": {"default": 0.95}, "rounds": {"default": 3}},
+    ),
+    "templates": (
+        "`dedup` of lines from one template, and of ten times as many",
+        {"rows": {"default": 8000, "help": "the fewer lines"}},
     ),
     "reduce": (
         "very wide rows with and without dimension reduction",
@@ -193,7 +214,9 @@ def parse_arguments() -> argparse.Namespace:
             formatter_class=argparse.ArgumentDefaultsHelpFormatter,
         )
         shared = [*SHARED] if name in WITHOUT_RECALL else ["recall", *SHARED]
-        if name != "hard":
+        if "FILES" in summary:
+            command.add_argument("files", type=Path, nargs="+", metavar="FILES", help=".jsonl.gz")
+        elif name not in ("hard", "templates"):
             shared.insert(0, "metric")
             command.add_argument("data", type=Path, metavar="DATA")
         if "LARGER" in summary:

@@ -1,6 +1,7 @@
-"""Every pair within a radius, from the raw input, on one thread.
+"""Every pair within a radius, on one thread.
 
-Jaccard joins base.txt against datasketch and rensa; cosine joins base.npy against FAISS.
+Jaccard joins base.txt against datasketch and rensa, from the raw text. Cosine joins an index of
+base.npy against NumPy's float32 product alone, with each pair multiplied once.
 """
 
 import gc
@@ -13,12 +14,13 @@ from threadpoolctl import threadpool_limits
 
 import bigLSH
 from bench import indexes, oracle, shingles
+from bench.commands.scan import product_seconds
 from bench.dataset import Dataset
 from bench.peers import faiss_scan, minhash
 from bench.report import Report, Row
-from bench.system import timed
+from bench.system import best_time, timed
 
-SCANNED_ROWS = 4000
+SCANNED_ROWS = 10_000
 
 
 def _our_join(args: Namespace, source: Any, **options: Any) -> tuple[float, np.ndarray]:
@@ -88,22 +90,25 @@ def _jaccard(args: Namespace, report: Report) -> None:
 
 def _cosine(args: Namespace, report: Report) -> None:
     data = args.data
-    seconds, pairs = _our_join(args, data.base)
+    with bigLSH.open(indexes.kept(data), threads=1, progress=False) as own:
+        seconds, blocks = best_time(
+            lambda: list(own.pairs(args.radius, recall=args.recall)), budget=5
+        )
+    pairs = np.concatenate([np.column_stack(block[:2]) for block in blocks])
+    whole = product_seconds(data.base, data.base[:1000]) * data.rows / 1000 / 2
     sample = np.random.default_rng(0).permutation(data.rows)[:SCANNED_ROWS]
     index, queries = faiss_scan.flat_index(data.base, "cosine"), data.for_peers(data.base[sample])
-    with threadpool_limits(1):
-        scan, (offsets, _, others) = timed(lambda: index.range_search(queries, 1 - args.radius))
+    offsets, _, others = index.range_search(queries, 1 - args.radius)
     truth = np.column_stack([np.repeat(sample, np.diff(offsets.astype(np.int64))), others])
     truth = np.unique(np.sort(truth[truth[:, 0] != truth[:, 1]], axis=1), axis=0)
     ours = _score("bigLSH", seconds, pairs, truth)
     distances = oracle.distances(data.base[pairs[:, 0]], data.base[pairs[:, 1]], "cosine")
     true = np.unique(pairs[distances <= oracle.with_ties(args.radius)], axis=0)
     ours["false or repeated"] = len(pairs) - len(true)
-    # A whole join compares each pair once, so it costs half a scan a row.
-    whole = scan * data.rows / len(sample) / 2
-    name = f"FAISS exact range search, scaled up from {len(sample):,} rows"
+    name = "NumPy's float32 product, scaled up from 1,000 rows"
     title = f"{len(pairs):,} pairs within {args.radius}; recall on {len(truth):,} sampled pairs"
     report.table(title, [ours, {"join": name, "seconds": whole, "recall": 1.0}])
+    report.at_least("speed / the product", whole / seconds, 30)
     report.at_least("recall", ours["recall"], args.recall, "")
     report.at_most("false or repeated pairs", ours["false or repeated"], 0, "")
 
