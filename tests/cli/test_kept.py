@@ -64,6 +64,12 @@ def test_text_is_copied_byte_for_byte(clean, name):
     assert clean(name, f"out-{name}").read_bytes() == wanted.encode()
 
 
+def test_an_indented_list_that_was_cleaned_can_be_read_again(clean):
+    Path("a.json").write_text(json.dumps([{"text": text} for text in TEXTS], indent=2))
+    again = clean(str(clean("a.json", "b.json")), "c.json")
+    assert json.loads(again.read_text()) == [{"text": TEXTS[n]} for n in KEPT]
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "cp1252", "utf-8-sig"])
 def test_other_encodings(clean, encoding):
     odd = "" if encoding == "cp1252" else "\u0a0a\u010a"  # with the byte of an LF

@@ -42,7 +42,7 @@ def _is_document(head: list[str]) -> bool:
     first = head[0].strip()
     if first in ("[", "{"):
         return True
-    return first.startswith("[") and (len(head) == 1 or first.endswith(","))
+    return first.startswith("[") and (len(head) == 1 or first.endswith((",", "{", "[")))
 
 
 def _document_part(file: File, reading: Reading) -> Part:
