@@ -23,9 +23,10 @@ def load(draft: Draft, source: Source, blocks: Iterator[Block], job: Job, lossy:
             append(draft, points, conforming_ids(draft, block, first_id), source.rows or 0)
             if block.fields is not None:
                 fields.append(block.fields, start, block.locate_fields)
-            progress["consumed"] = int(block.positions[-1]) + 1
+            before, progress["consumed"] = progress.get("consumed", 0), int(block.positions[-1]) + 1
             draft.checkpoint_if_due()
-            advance(len(points))
+            advance(progress["consumed"] - before)  # with the rows that were left out
+        advance(source.consumed - progress.get("consumed", 0))
     for name in () if source.consumed else source.field_names:  # later adds then keep them
         fields.declare(name, "fields")
     fields.settle()

@@ -43,11 +43,13 @@ def new_rows(draft: Draft, source: Source, r: float, lossy: bool, job: Job) -> I
         waiting = Draft(Path(folder), 0)
         waiting.manifest = Manifest(asdict(settings))
         with job.progress.phase("looking up", source.rows) as advance:
-            for block in _unknown(draft, source, r, lossy, job):
-                waiting.manifest.dim, first = draft.manifest.dim, waiting.manifest.rows
-                append(waiting, block.points, first + np.arange(len(block)), source.rows or 0)
-                pickle.dump(replace(block, points=np.zeros(0), locate=str), notes)
+            for block, places in _unknown(draft, source, r, lossy, job):
                 advance(len(block))
+                if len(places):
+                    block, first = block[places], waiting.manifest.rows
+                    waiting.manifest.dim = draft.manifest.dim
+                    append(waiting, block.points, first + np.arange(len(block)), source.rows or 0)
+                    pickle.dump(replace(block, points=np.zeros(0), locate=str), notes)
         if waiting.manifest.rows:
             notes.seek(0)
             yield from _distinct(waiting, notes, source, r, job)
@@ -58,7 +60,10 @@ def _request(view: View, wanted: int, r: float, job: Job) -> Request:
     return Request(wanted, view.everything, *terms, limit=r, threads=job.threads)
 
 
-def _unknown(draft: Draft, source: Source, r: float, lossy: bool, job: Job) -> Iterator[Block]:
+def _unknown(
+    draft: Draft, source: Source, r: float, lossy: bool, job: Job
+) -> Iterator[tuple[Block, np.ndarray]]:
+    """Each block, and the places in it of the rows that are near no stored one."""
     view = View(draft.snapshot())
     planned = engine.plan(view, _request(view, ANY, r, job))
     for block in source.blocks(job.budget.query_block_bytes):
@@ -70,8 +75,7 @@ def _unknown(draft: Draft, source: Source, r: float, lossy: bool, job: Job) -> I
                 "count"
             ]
         source.withheld += int(np.count_nonzero(found))
-        if not found.all():
-            yield block[np.flatnonzero(found == 0)]
+        yield block, np.flatnonzero(found == 0)
 
 
 def _distinct(

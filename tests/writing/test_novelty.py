@@ -80,3 +80,10 @@ def test_a_refusal_adds_nothing_and_leaves_nothing(tmp_path):
     assert len(index) == 3 and sorted(os.listdir(index.path)) == before
     with pytest.raises(bigLSH.Error, match="dot"):
         opened(np.eye(3), tmp_path / "dot", metric="dot").add(np.eye(3), unless_within=1)
+
+
+def test_progress_counts_the_rows_that_are_left_out(tmp_path, capsys):
+    index = opened(np.eye(7)[::2], tmp_path / "i", progress=False)
+    assert len(index.add(np.eye(7), unless_within=0, progress=True)) == 3
+    told = capsys.readouterr().err
+    assert "looking up: 100% 7.00/7.00" in told and "loading: 100% 7.00/7.00" in told
