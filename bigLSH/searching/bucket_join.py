@@ -73,7 +73,12 @@ class BucketJoin:
         blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
         if len(rows) < count // 2:
             return False
-        needed, kth = map(np.concatenate, zip(*map(self._try, blocks), strict=True))
+        tried = []
+        with join.progress.phase("sampling", len(rows)) as advance:
+            for block in blocks:
+                tried.append(self._try(block))
+                advance(len(block))
+        needed, kth = map(np.concatenate, zip(*tried, strict=True))
         self._threshold = _least_enough(needed, kth, 1 - request.recall)
         if self._threshold == math.inf:
             return False
@@ -133,7 +138,7 @@ class BucketJoin:
             return len(rows)
 
         firsts = range(0, len(postings), _RECODED_TOGETHER)
-        with join.progress.phase("ordering", len(postings)) as advance:
+        with join.progress.phase("ordering", len(postings), "postings") as advance:
             for count in map_ahead(recode, firsts, join.budget.threads(join.request.threads)):
                 advance(count)
 

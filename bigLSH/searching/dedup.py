@@ -37,7 +37,7 @@ class Dedup:
         self._plan = self._among(Selection(self._gone, unmasked=selection.unmasked))
 
     def _among(self, selection: Selection) -> Plan:
-        request, methods = self._join.plan
+        request, methods, _ = self._join.plan
         methods = [method._replace(rule=method.rule.replace()) for method in methods]
         return engine.plan(self._join.view, request.replace(selection=selection), methods)
 
@@ -84,7 +84,7 @@ class Dedup:
         Most rows have none, and asking for just one is cheap for the others too. A scan would not
         be, so there each row stands in for its own.
         """
-        join, (request, methods), no_work = self._join, self._plan, np.zeros(len(rows), np.int64)
+        join, (request, methods, _), no_work = self._join, self._plan, np.zeros(len(rows), np.int64)
         if join.rare_members:
             return join.rare_members.any_later(rows, request.selection), no_work
         if not methods:

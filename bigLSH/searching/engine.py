@@ -27,6 +27,7 @@ _FIRST, _ROW = np.zeros(1, np.int64), np.dtype(np.int64)
 class Plan(NamedTuple):
     request: Request
     methods: list[Method]
+    is_ordered: bool = False  # whether queries that read the same buckets already come together
 
 
 def plan(view: View, request: Request, methods: list[Method] | None = None) -> Plan:
@@ -74,7 +75,7 @@ def _lone_starts(slots: int) -> np.ndarray:
 
 def _answer_alone(view: View, query: Points, planned: Plan) -> Hits:
     """In few steps, since each costs a warm query a percent of its time."""
-    request, methods = planned
+    request, methods, _ = planned
     slots = _LONE_SLOTS if request.wanted == ALL else request.k
     stats, buffers = np.zeros(1, STATS), as_buffers(query)
     hits = Hits(np.empty(slots, _ROW), np.empty(slots), _lone_starts(slots), stats)
@@ -138,11 +139,11 @@ def _scan_in_stretches(view: View, query: Points, request: Request, room: int) -
 
 def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hits:
     """Fill the slots that `starts` lays out. When ALL are wanted, counts may exceed them."""
-    (request, methods), count, buffers = planned, len(queries), as_buffers(queries)
+    (request, methods, _), count, buffers = planned, len(queries), as_buffers(queries)
     size, order = starts[count], np.arange(count)
     hits = Hits(np.empty(size, _ROW), np.empty(size), starts, np.zeros(count, STATS))
     if count and methods and view.family:
-        if count > _LEAST_A_THREAD:
+        if count > _LEAST_A_THREAD and not planned.is_ordered:
             order = view.family.batch_order(as_rows(queries), count)
         if _probe(view, buffers, order, request, methods[0], hits):
             _pass_on(view, buffers, order, planned, hits)
@@ -153,7 +154,7 @@ def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hit
 
 def _pass_on(view: View, queries: Queries, left: np.ndarray, planned: Plan, hits: Hits) -> None:
     """Give the later methods, and then a scan, the queries that the first did not answer."""
-    (request, methods), stats = planned, hits.stats
+    (request, methods, _), stats = planned, hits.stats
     earlier: dict[int, set[tuple[float, int]]] = {}
     for place in range(1, len(methods) + 1):
         if (stats["outcome"][left] == DAMAGED).any():

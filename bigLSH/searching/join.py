@@ -116,7 +116,7 @@ class Join:
 
 def pairs(join: Join) -> Iterator[Pairs]:
     def later(rows: np.ndarray, points: Points) -> Iterator[Pairs]:
-        return join.later(rows, points, join.plan)
+        return join.later(rows, points, join.plan._replace(is_ordered=True))
 
     with join.by_bucket(join.plan) as blocks:
         for earlier, rows, distances in _in_batches(join, blocks, join.rows, later):

@@ -18,7 +18,9 @@ Neighbours = tuple[np.ndarray, np.ndarray, np.ndarray]  # ids; and (rows, k) ids
 def neighbours(join: Join) -> Iterator[Neighbours]:
     view, k = join.view, min(join.request.k, join.rows - 1)
     methods = None if k < join.rows - 1 else list[engine.Method]()
-    planned = engine.plan(view, join.request.replace(k=max(k, 1)), methods)
+    planned = engine.plan(view, join.request.replace(k=max(k, 1)), methods)._replace(
+        is_ordered=True
+    )
     with ExitStack() as stack:
         if bucket_join.suits(join, planned) and (by_bucket := BucketJoin(join)).calibrate():
             by_bucket.recode()
