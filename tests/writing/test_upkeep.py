@@ -260,3 +260,14 @@ def test_a_stop_rule_that_falls_short_is_raised_at_once_and_then_measured(built)
             break
     assert sorted(set(seen)) == pytest.approx([1 / 8, 1.5 / 8, 1], rel=0.3)
     assert pytest.approx(seen[-2]) == 1.5 / 8
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_only_rows_that_drift_have_the_stop_rule_measured_again(built, shift):
+    points = np.random.default_rng(2).standard_normal((8600, 24), np.float32)
+    points[8000:, 0] += shift
+    index = built(points[:8000])
+    measured = thresholds_of(index)
+    index.add(points[8000:])
+    assert not index.info()["upkeep_owed"]
+    assert np.array_equal(thresholds_of(index), measured) == (not shift)

@@ -19,7 +19,7 @@ _RECALL, _ERRORS = 0.95, 1.5  # a set falls short if it is so many standard erro
 _QUERIES, _LEAST = 160, 20  # in a set
 _RANK, _HIGH_RANK, _AT_HIGH_RANK = 10, 100, 24
 _PASSED_ON = 0.1  # the rule is out of date if so many more of a set than of all rows need the proof
-_CAUTION = 1.5
+_CAUTION, _SHUFFLES = 1.5, 200
 
 
 def spot_check(family: "Learned", data: Dataset, answer: Answering, threads: int) -> Verdict:
@@ -46,7 +46,20 @@ def spot_check(family: "Learned", data: Dataset, answer: Answering, threads: int
         if any(_falls_short(missed) for missed, _ in tried):
             return Verdict(is_current=False, stopgap=_more_cautious(family.arrays))
         passed_on.append(np.mean([share for _, share in tried]))
-    return Verdict(all(own <= passed_on[0] + _PASSED_ON for own in passed_on), stopgap={})
+    is_current = all(own <= passed_on[0] + _PASSED_ON for own in passed_on)
+    return Verdict(is_current and not _lie_apart(sets[0], sets[1], rng), stopgap={})
+
+
+def _lie_apart(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> bool:
+    """A permutation test of the two means. So few trials cannot vouch for rows that drift."""
+    if min(len(first), len(second)) < _LEAST:
+        return False
+    rows = np.vstack([first, second], dtype=np.float64)
+    rows /= max(np.abs(rows).max(), 1e-300)
+    weights = np.repeat([1 / len(first), -1 / len(second)], [len(first), len(second)])
+    shuffled = rng.permuted(np.tile(weights, (_SHUFFLES, 1)), axis=1)
+    gaps = np.linalg.norm(np.vstack([weights, shuffled]) @ rows, axis=1)
+    return bool(gaps[0] > gaps[1:].max())
 
 
 def _falls_short(missed: np.ndarray) -> bool:
