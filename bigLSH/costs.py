@@ -7,7 +7,7 @@ SCANNED_ROW, FETCHED_ROW = 1.5, 50.0  # beyond their values
 FETCHED_OVER_SCANNED = 1.5
 SCATTERED_OVER_SCANNED = 3.0  # for the rows that pass a filter
 REFUSED_POSTING = 12.0  # beyond its code: far more rows pass the codes when most are then refused
-FILTERED_ROWS = 1200.0  # times sqrt(k / the share that passes): fewer rows are scanned at once
+FILTERED_ROWS = 2000.0  # times sqrt(k / the share that passes): fewer rows are scanned at once
 SCAN_SETUP, SIEVE_SETUP, SIEVE_SETUP_VALUE = 30_000.0, 200_000.0, 700.0
 # A sieve recodes a row once, and then tests it against each query.
 RECODED_ROW, RECODED_OVER_SCANNED, SIFTED_OVER_SCANNED = 15.0, 3.0, 0.08

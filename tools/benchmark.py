@@ -183,8 +183,9 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         {"guarantee": {}, "rows": {}, "dim": {}, "eps": {}, "queries": {"default": 200}},
     ),
     "where": (
-        "filtered queries against unfiltered ones, and against LanceDB",
+        "filtered queries against unfiltered ones, and optionally against LanceDB",
         {
+            "lance": {},
             "skip-hnsw": {},
             "recall": {"default": 0.95},
             "queries": {"default": 300},

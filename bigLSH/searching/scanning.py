@@ -11,6 +11,7 @@ from bigLSH.kernels import scan as kernels
 from bigLSH.kernels.ranking import ANSWERED, GAVE_UP, Hits, Ranker
 from bigLSH.kernels.request import NEAREST, Request
 from bigLSH.kernels.sieves import Sieve
+from bigLSH.kernels.simd.compiler import specialised
 from bigLSH.kernels.simd.lanes import LANES
 from bigLSH.resources import map_ahead, now
 from bigLSH.searching.view import View
@@ -64,7 +65,7 @@ def scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hit
     sifted = costs.sifted_row(view.metric.name, view.schema.values, len(parts[0]))
     setup = costs.SIEVE_SETUP + costs.SIEVE_SETUP_VALUE * view.schema.values
     is_narrow = view.schema.kind == "sets" or view.schema.values <= MOST_SIFTED_VALUES
-    kernel: Callable[..., bool] = kernels.scan
+    kernel: Callable[..., bool] | None = None
     tile_rows = min(_MOST_TILE_ROWS, max(1, _TILE_BYTES // view.schema.row_bytes))
     extras: list[tuple[Any, ...]] = [()] * threads
     if is_narrow and len(places) * (plain - sifted) > threads * setup:
@@ -74,6 +75,7 @@ def scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hit
     size = max(1, min(_BLOCK_BYTES // view.schema.row_bytes, int(costs.LONGEST_CALL / 4 / cost)))
     rankers = [_borrow(view, request) for _ in parts]
     tiles = np.empty((threads, tile_rows), np.int64)
+    kernel = kernel or specialised(kernels.scan, rankers[0], *queries, hits, chosen, 0, 0, tiles[0])
 
     def scan_part(block: range, i: int) -> None:
         span = block.start, block.stop

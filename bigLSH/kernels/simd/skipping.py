@@ -26,7 +26,7 @@ def _prefetch(builder: Any, row: Any, first: Any, size: int) -> None:
     """The processor's own prefetching stops at the end of each page."""
     start = builder.add(row, builder.mul(first, I64(size)))
     for line in range(0, _LANES * _CHAINS * size, 64):
-        place = builder.inttoptr(builder.add(start, I64(_LEAD_BYTES + line)), I8.as_pointer())
+        place = builder.inttoptr(builder.add(start, I64(line)), I8.as_pointer())
         call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(3), I32(1))
 
 
@@ -46,6 +46,19 @@ def _skipping(count: int, add: Callable[..., list[Any]], is_far: Callable[..., A
         turn_size = I64(_LANES * _CHAINS)
         long, whole = (builder.and_(dim, I64(-size)) for size in (_LANES * _CHAINS, _LANES))
 
+        last = builder.sub(total, I64(1))
+        lead = builder.add(builder.udiv(I64(_LEAD_BYTES), builder.or_(stride, I64(1))), I64(1))
+
+        def number_at(place: Any) -> Any:
+            return load_vector(builder, builder.add(rows, builder.shl(place, I64(3))), I64)
+
+        def upcoming(place: Any) -> Any:
+            """The address of a later row. Past the list, the rows are taken to go on in order."""
+            place = builder.add(place, lead)
+            listed = builder.select(builder.icmp_signed("<", place, last), place, last)
+            number = builder.add(number_at(listed), builder.sub(place, listed))
+            return builder.add(data, builder.mul(number, stride))
+
         def take(own: int, row: Any, slots: list[Any], first: Any, end: Any = None) -> None:
             lanes = (
                 load_as_wide(builder, *side, first, end, _LANES)
@@ -61,15 +74,13 @@ def _skipping(count: int, add: Callable[..., list[Any]], is_far: Callable[..., A
 
         for own in each_kind(builder, kind):
             with cgutils.for_range(builder, total) as turn:
-                number = load_vector(
-                    builder, builder.add(rows, builder.shl(turn.index, I64(3))), I64
-                )
-                row = builder.add(data, builder.mul(number, stride))
+                row = builder.add(data, builder.mul(number_at(turn.index), stride))
                 clear(chains[0])
                 with builder.if_then(builder.icmp_signed(">", long, I64(0))):
                     clear([slot for chain in chains[1:] for slot in chain])
+                    later = upcoming(turn.index)
                     with cgutils.for_range_slice(builder, I64(0), long, turn_size) as (first, _):
-                        _prefetch(builder, row, first, _ITEM_BYTES[own])
+                        _prefetch(builder, later, first, _ITEM_BYTES[own])
                         for i, chain in enumerate(chains):
                             take(own, row, chain, builder.add(first, I64(_LANES * i)))
                     for slots in zip(*chains, strict=True):

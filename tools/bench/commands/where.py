@@ -98,7 +98,7 @@ def _at_share(args: Namespace, index: bigLSH.Index, rows: int) -> Row:
         "new in form too, ms": _ms(own(unparsed), queries[:NEW_FILTERS]),
     }
     # LanceDB need only reach the recall that was asked for, whatever bigLSH delivered.
-    for best in sweep.finalists(data, peer(same), args.recall)[:1]:
+    for best in sweep.finalists(data, peer(same), args.recall)[:1] if args.lance else ():
         alike = next(variant for variant in peer(new) if variant.name == best.variant.name)
         row |= {
             "LanceDB": str(best),
