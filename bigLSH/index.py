@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, overload
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     import pyarrow
     import zarr
 
+_query_terms = attrgetter("settings", "coordinates")
 _OnIds = Callable[[np.ndarray], object]
 Where: TypeAlias = "str | Mapping[str, Any] | pyarrow.compute.Expression | None"
 Rows: TypeAlias = ArrayLike | Subset | None
@@ -503,7 +505,8 @@ class Index:
         manifest, reading = self._query_reading
         if manifest is not view.manifest:
             names = {"coordinates": view.manifest.coordinates}
-            reading = options.query_reading(view.manifest.settings | names)
+            if not manifest or _query_terms(manifest) != _query_terms(view.manifest):
+                reading = options.query_reading(view.manifest.settings | names)
             self._query_reading = view.manifest, reading
         return view, *as_queries(q, reading, view.manifest.dim)
 

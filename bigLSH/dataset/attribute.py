@@ -1,28 +1,39 @@
 """One attribute of every row, read through its checksums."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bigLSH.kernels.rows import as_rows, read_ahead
+from bigLSH.kernels.rows import Rows, as_rows, read_ahead
 from bigLSH.sets import Points, Sets
 from bigLSH.store import disk
+from bigLSH.store.manifest import Column
 from bigLSH.store.snapshot import Snapshot
+from bigLSH.store.sums import Guarded
 
 _BATCH = 4096
+
+
+def _opened(stored: list[tuple[Column, Guarded]], absent: Points) -> tuple[Any, Rows]:
+    arrays = [own.data.view(of.dtype).reshape(of.rows, *of.row_shape) for of, own in stored]
+    points: Any = Sets(*arrays) if arrays[1:] else arrays[0] if arrays else absent
+    rows = as_rows(points)
+    for place, (_, guarded) in enumerate(stored):
+        rows.guards[place] = guarded.guard[0]
+    return points, rows
 
 
 class Attribute:
     def __init__(self, snapshot: Snapshot, roles: tuple[str, str], absent: Points) -> None:
         """`absent` stands for it while it has no column."""
-        self._snapshot = snapshot
-        stored = [snapshot.column(role) for role in roles if role in snapshot.manifest.columns]
-        arrays, self._guarded = [own[0] for own in stored], [own[1] for own in stored]
-        self.unchecked: Any = Sets(*arrays) if arrays[1:] else arrays[0] if arrays else absent
-        self.rows = as_rows(self.unchecked)  # for kernels, which check what they read
-        for place, guarded in enumerate(self._guarded):
-            self.rows.guards[place] = guarded.guard[0]
+        columns = snapshot.manifest.columns
+        stored = [(columns[role], snapshot.column(role)) for role in roles if role in columns]
+        self._snapshot, self._guarded = snapshot, [guarded for _, guarded in stored]
+        # `rows` are for kernels, which check what they read.
+        key = roles, isinstance(absent, Sets), *self._guarded
+        self.unchecked, self.rows = snapshot.once(key, partial(_opened, stored, absent))
 
     def _check(self, firsts: np.ndarray, run: int) -> None:
         if not read_ahead(self.rows, firsts, run, True):

@@ -16,6 +16,7 @@ from bigLSH.sets import Points, Sets
 from bigLSH.store.snapshot import Snapshot
 
 _STRATA_A_BATCH = 1 << 18
+_NONE_DELETED = RowBitmap.empty(0)
 
 
 class Dataset:
@@ -23,7 +24,7 @@ class Dataset:
         self.snapshot, self.manifest = snapshot, snapshot.manifest
         self.schema, self.live_rows = Schema.of(self.manifest), self.manifest.live_rows
         self.lineage, self.deleted_rows = snapshot.lineage(), NO_ROWS
-        self.deleted = RowBitmap.empty(0)
+        self.deleted = _NONE_DELETED
         if self.manifest.deleted_rows:
             self.deleted_rows, self.deleted = snapshot.deleted()
 

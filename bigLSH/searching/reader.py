@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bigLSH.errors import Damaged
 from bigLSH.searching.view import View
+from bigLSH.searching.workspace import hand_over
 from bigLSH.store.manifest import Manifest
 from bigLSH.store.snapshot import Commit, Snapshot, load_latest
 from bigLSH.store.tombstones import Tombstones
@@ -37,12 +38,14 @@ class Reader:
 
     def _load(self, commit: Commit) -> tuple[Commit, View]:
         viewed = self._viewed
-        earlier = viewed[1].snapshot if viewed else None
-        snapshot = Snapshot(self.folder, commit.manifest, earlier, tombstones=self.tombstones)
-        view = View(snapshot)
+        earlier, lender = (viewed[1], viewed[1].snapshot) if viewed else (None, None)
+        snapshot = Snapshot(self.folder, commit.manifest, lender, tombstones=self.tombstones)
+        view = View(snapshot, earlier)
         try:
             view.pin()
             view.fields.pin()
+            if earlier and earlier.lineage is view.lineage:
+                hand_over(earlier, view)
         except Damaged:
             # Intact points stay readable; whatever needs the damaged part raises again.
             if not commit.is_current():

@@ -1,5 +1,6 @@
 """One commit, ready to be searched."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,21 @@ from bigLSH.metrics import METRICS
 from bigLSH.settings import Settings
 from bigLSH.store.snapshot import Snapshot
 
+_family_terms = attrgetter("model", "plan", "settings", "dim", "layout")
+
 
 class View(Dataset):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, earlier: "View | None" = None) -> None:
+        """`earlier` lends its family, if that has not changed."""
         super().__init__(snapshot)
-        self.settings = Settings(**self.manifest.settings)
+        if earlier and _family_terms(earlier.manifest) == _family_terms(self.manifest):
+            self.settings: Settings = earlier.settings
+            if "family" in vars(earlier):
+                vars(self)["family"] = earlier.family
+        else:
+            self.settings = Settings(**self.manifest.settings)
         self.metric = METRICS[self.settings.metric]
-        self.everything = Selection(self.deleted)
+        self.everything = snapshot.once(self.deleted, lambda: Selection(self.deleted))
         self.row_cost = costs.scanned_row(self.metric.name, self.schema.values)
         self.plans: dict[Any, Any] = {}  # of the requests that have been made before
         self.idle: list[Any] = []  # workspaces that no thread is using

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bigLSH.kernels.rows import as_rows
 from bigLSH.kernels.search import Search, search
 from bigLSH.kernels.simd.compiler import specialised
 from bigLSH.kernels.stages import BATCH, MOST_IN_RECORD, MOST_PROBES, Rule
+from bigLSH.lazy import lazy
 from bigLSH.searching.view import View
 
 Queries = tuple[np.ndarray, np.ndarray]  # as `as_buffers` gives them
@@ -28,6 +30,14 @@ def new_ranker(view: View, request: Request) -> Ranker:
     no_hits = NO_ROWS, np.zeros(0), NO_ROWS, np.zeros(0, STATS)
     metric, queries = view.metric.distance(view.manifest.dim), as_rows(no_queries)
     return Ranker(metric, view.points.rows, queries, request, *no_hits)
+
+
+def hand_over(earlier: View, view: View) -> None:
+    """Give the idle workspaces to a later commit of the same rows."""
+    with suppress(IndexError):  # other threads take them too
+        while workspace := earlier.idle.pop():
+            if workspace.follow(view):
+                view.idle.append(workspace)
 
 
 class Workspace:
@@ -55,9 +65,29 @@ class Workspace:
         self._rule = rule
         return kernel(state, *queries, hits, chosen, wave)
 
+    def follow(self, view: View) -> bool:
+        """Whether it could. Making a new one takes as long as ten queries."""
+        state, family, room = self._search, view.family, self._room
+        was, codes, self._view = self._view.family, self._view.codes.rows, weakref.proxy(view)
+        if state is None or family is None or self._room != room:
+            return False
+        self._ranker.points = view.points.rows
+        if family is not was:
+            self._search = None
+            return True
+        if view.codes.rows is not codes:
+            state.scanner = family.codec.scanner(view.codes.rows, len(state.slots))
+        state.tables = view.tables
+        state.indexed_rows, state.rows = view.manifest.indexed_rows, view.manifest.rows
+        return True
+
     @property
     def _room(self) -> int:
         return min(_MOST_CANDIDATES, 8 * LEAST_ROOM << (self._view.manifest.rows >> 9).bit_length())
+
+    @lazy
+    def _candidates(self) -> Candidates:
+        return Candidates.with_room(self._room)
 
     def _wave(self, request: Request) -> int:
         family, is_cold = self._view.family, self._view.tables.coldness > 0
@@ -79,7 +109,7 @@ class Workspace:
             view.manifest.indexed_rows,
             view.manifest.rows,
             np.zeros(slots, SLOT),
-            self._search.candidates if self._search else Candidates.with_room(room),
+            self._candidates,
             np.empty(slots * MOST_PROBES, PROBE),
             np.empty(MOST_PROBES, PROBE),
             np.empty(2 * slots * MOST_PROBES + DIGITS, np.int64),

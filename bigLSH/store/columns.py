@@ -49,10 +49,10 @@ def whole_pages(row_bytes: int, rows: int) -> int:
 
 
 def chunk_path(folder: Path, column: Column, chunk: int) -> Path:
-    return folder / column.name / _chunk_name(column, chunk)
+    return folder / column.name / chunk_name(column, chunk)
 
 
-def _chunk_name(column: Column, chunk: int) -> str:
+def chunk_name(column: Column, chunk: int) -> str:
     # Dots, not slashes, in chunk keys: one folder to sync, not one for each chunk.
     return f"c.{chunk}{'.0' * len(column.row_shape)}"
 
@@ -99,7 +99,7 @@ def read(folder: Path, column: Column, start: int, stop: int) -> np.ndarray:
 def map_column(folder: Path, column: Column) -> np.ndarray:
     """Every row of the column's chunks: more than exist, so that the map outlives appends."""
     part = folder / column.name  # Path objects for the chunks would take longer than their maps
-    paths = [f"{part}/{_chunk_name(column, chunk)}" for chunk in range(column.chunks)]
+    paths = [f"{part}/{chunk_name(column, chunk)}" for chunk in range(column.chunks)]
     for path in paths:
         disk.check_size(path, column.chunk_bytes, part)
     mapped = map_files(paths, column.chunk_bytes).view(column.dtype)

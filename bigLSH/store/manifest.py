@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import re
 import zlib
 from copy import copy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -201,12 +203,12 @@ def _sealed(body: bytes, version: int) -> bytes:
     return envelope % (version, zlib.crc32(body), body)
 
 
-def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
+def decode(data: bytes, path: Path | str) -> tuple[Manifest, dict[str, Any]]:
     """The manifest, and whatever else was encoded with it."""
     try:
         outer = json.loads(data)
         version = outer["format_version"]
-        refuse_if_newer(path.parent, version)
+        refuse_if_newer(os.path.dirname(path), version)
         if version >= 1 and data == _sealed(data.partition(b'"body": ')[2][:-2], version):
             manifest = parsed({"layout": None} | outer["body"].pop("index"))
             if manifest.layout == (LAYOUT if version > 1 else None):
@@ -218,9 +220,13 @@ def decode(data: bytes, path: Path) -> tuple[Manifest, dict[str, Any]]:
     raise Damaged(f"{path} is not an intact bigLSH manifest; restore the index from a backup")
 
 
+# A reader meets most of them again with each commit.
+_blob, _is_numbered = lru_cache(256)(Blob), lru_cache(1024)(NUMBERED_NAME.fullmatch)
+
+
 def parsed(fields: dict[str, Any]) -> Manifest:
     fields["columns"] = {role: Column(**column) for role, column in fields["columns"].items()}
-    fields["model"] = {role: Blob(**blob) for role, blob in fields["model"].items()}
+    fields["model"] = {role: _blob(**blob) for role, blob in fields["model"].items()}
     fields["fields"] = {name: Field(**own) for name, own in fields.get("fields", {}).items()}
     for role in ("tables", "id_tables"):
         fields[role] = [Segment(**segment) for segment in fields[role]]
@@ -228,6 +234,6 @@ def parsed(fields: dict[str, Any]) -> Manifest:
         fields["upkeep"] = {}
     manifest = Manifest(**fields)
     # A name is never a path, so an index from elsewhere cannot reach outside its folder.
-    if not all(map(NUMBERED_NAME.fullmatch, manifest.files())):
+    if not all(map(_is_numbered, manifest.files())):
         raise ValueError("a part has a name that no part can have")
     return manifest

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Hashable
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,8 +10,8 @@ import numpy as np
 from bigLSH.errors import Damaged, NotFound, StorageError
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.btree import Tables
-from bigLSH.kernels.checksums import unguarded
-from bigLSH.store import blobs, columns, disk, integrity, segments, sums
+from bigLSH.kernels.checksums import GUARD
+from bigLSH.store import blobs, columns, disk, integrity, segments
 from bigLSH.store.manifest import (
     MANIFEST,
     MARKER,
@@ -24,24 +23,25 @@ from bigLSH.store.manifest import (
     has_committed,
 )
 from bigLSH.store.mapping import hold_inode
-from bigLSH.store.sums import Guarded
+from bigLSH.store.sums import Guarded, Mapped
 from bigLSH.store.tombstones import Tombstones
 
 Loaded = TypeVar("Loaded")
+Part = TypeVar("Part", Column, Segment)
 
 
 class Commit:
     """The manifest as it is now, and a cheap way to learn that it was replaced."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = str(folder / MANIFEST)
+        self._path = f"{folder}/{MANIFEST}"
         try:
             descriptor = os.open(self._path, os.O_RDONLY)
         except (FileNotFoundError, NotADirectoryError):
             raise _no_manifest(folder) from None
         try:
             status = os.fstat(descriptor)
-            self.manifest = decode(os.read(descriptor, status.st_size), folder / MANIFEST)[0]
+            self.manifest = decode(os.read(descriptor, status.st_size), self._path)[0]
             hold_inode(descriptor, self)  # so that no later manifest can have its number
         finally:
             os.close(descriptor)
@@ -83,14 +83,6 @@ def load_latest(
                 raise
 
 
-def _inode(path: Path) -> int | None:
-    """Names repeat if the folder is built anew or restored, but a mapped file's inode does not."""
-    try:
-        return path.stat().st_ino
-    except OSError:  # mapping the file says what is wrong
-        return None
-
-
 class Snapshot:
     """The arrays behind a manifest. `earlier` lends those that have not changed.
 
@@ -108,82 +100,93 @@ class Snapshot:
         self._tombstones = tombstones or Tombstones()
         self.folder, self.manifest, self._checked = folder, manifest, checked
         self._lent = earlier._loaded if earlier else {}
+        self._arrays: dict[str, tuple[Blob, np.ndarray]] = (
+            earlier._arrays if earlier and manifest.model else {}
+        )
         self._loaded: dict[Hashable, Any] = {}
-        self._segments: dict[str, Guarded] = {}
+        self._inodes: dict[str, int | None] = {}
+        self._guarded: dict[str, Guarded] = {}
 
-    def _once(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
-        if key not in self._loaded:
+    def once(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
+        """What is loaded must not refer to the snapshot, since the next one may borrow it."""
+        found = self._loaded.get(key) or self._lent.get(key)
+        if found is None:
             with disk.explained(self.folder):
-                self._loaded.setdefault(key, self._lent[key] if key in self._lent else load())
-        return self._loaded[key]
+                found = (load(),)
+        return self._loaded.setdefault(key, found)[0]
 
     def return_loans(self) -> None:
         self._lent = {}
 
-    def _guarded(
-        self, part: Column | Segment, identity: Hashable, map_part: Callable[[], np.ndarray]
-    ) -> Guarded:
-        """A map outlives appends, and so does the record of the blocks that passed."""
-        mapped, block = self._once(identity, map_part).reshape(-1), self.manifest.block_bytes
-        path, data = self.folder / part.name, mapped.view(np.uint8)[: integrity.size_of(part)]
-        if block and self._checked:
-            marks = self._once((identity, "marks"), lambda: sums.new_marks(mapped.nbytes, block))
-            tail_sum = getattr(part, "tail_sum", 0)
-            guard = partial(Guarded.by_blocks, path, data, tail_sum, block, marks)
-        else:
-            guard = partial(Guarded.at_once, path, data, part.checksum if self._checked else None)
-        return self._once((identity, len(data), part.checksum), guard)
+    def _inode(self, part: Column | Segment) -> int | None:
+        """Names repeat if the folder is built anew, but a mapped file's inode does not."""
+        if part.name not in self._inodes:  # once it is removed, it has none to look up
+            file = columns.chunk_name(part, 0) if isinstance(part, Column) else segments.DATA
+            try:
+                self._inodes[part.name] = os.stat(f"{self.folder}/{part.name}/{file}").st_ino
+            except OSError:  # mapping the file says what is wrong
+                return None
+        return self._inodes[part.name]
 
-    def column(self, role: str) -> tuple[np.ndarray, Guarded]:
-        """Its rows, which are not to be used before the guard has passed them."""
+    def _guard(self, part: Part, extent: int, map_part: Callable[[Path, Part], Any]) -> Guarded:
+        def mapped() -> Mapped:
+            data = map_part(self.folder, part).reshape(-1).view(np.uint8)
+            return Mapped(self.folder / part.name, data, self.manifest.block_bytes, self._checked)
+
+        if part.name not in self._guarded:
+            files = self.once((part.name, extent, self._inode(part)), mapped)
+            size, tail_sum = integrity.size_of(part), getattr(part, "tail_sum", 0)
+            self._guarded.setdefault(part.name, files.guarded(size, part.checksum, tail_sum))
+        return self._guarded[part.name]
+
+    def column(self, role: str) -> Guarded:
+        """Its bytes are not to be used before the guard has passed them."""
         column = self.manifest.columns[role]
-        identity = column.name, column.chunks, _inode(columns.chunk_path(self.folder, column, 0))
-        guarded = self._guarded(column, identity, partial(columns.map_column, self.folder, column))
-        return guarded.data.view(column.dtype).reshape(column.rows, *column.row_shape), guarded
+        return self._guard(column, column.chunks, columns.map_column)
 
     def deleted(self) -> tuple[np.ndarray, RowBitmap]:
         """The deleted rows in the order of their deletion, and as a bitmap."""
-        rows, column = self.column("deleted")[0], self.manifest.columns["deleted"]
+        column = self.manifest.columns["deleted"]
+        rows = self.column("deleted").data.view(column.dtype)
         return rows, self._tombstones.bitmap(self.folder, column, rows, self.manifest.rows)
 
     def lineage(self) -> object:
         """The same for a later commit only if that has kept these rows, under their numbers."""
         if (points := self.manifest.columns.get("points")) is None or not points.rows:
             return object()
-        inode = _inode(columns.chunk_path(self.folder, points, 0))
-        return self._once(("lineage", points.name, inode), object)
+        return self.once(("lineage", points.name, self._inode(points)), object)
 
     def segment(self, segment: Segment) -> Guarded:
-        if segment.name not in self._segments:  # once it is removed, it has no inode to look up
-            # A small one is not mapped, so another may come to have its inode.
-            identity = (
-                segment.name,
-                segment.checksum,
-                _inode(self.folder / segment.name / segments.DATA),
-            )
-            map_part = partial(segments.map_segment, self.folder, segment)
-            self._segments[segment.name] = self._guarded(segment, identity, map_part)
-        return self._segments[segment.name]
+        # A small one is not mapped, so another may come to have its inode.
+        return self._guard(segment, segment.checksum, segments.map_segment)
 
     def tables(self, listed: list[Segment], numbered_keys: int = 0) -> Tables:
         """Valid while this snapshot lives."""
-        guards = np.concatenate([unguarded(0), *(self.segment(own).guard for own in listed)])
-        first = guards[:1].tobytes(), *(segment.name for segment in listed[:1]), numbered_keys
-        directory = self._once(first, lambda: np.zeros(numbered_keys, np.int64))
-        sizes = np.array([segment.size for segment in listed], np.int64)
-        pages = np.array([segment.page_size for segment in listed], np.int64)
-        roots = np.array([segment.roots for segment in listed], np.int64, ndmin=2)
-        return Tables(guards, sizes, pages, roots, directory)
+        parts = list(map(self.segment, listed))
+        first = "directory", numbered_keys, *parts[:1]
+        directory = self.once(first, lambda: np.zeros(numbered_keys, np.int64))
+
+        def joined() -> Tables:
+            guards = np.frombuffer(bytearray().join(own.guard.tobytes() for own in parts), GUARD)
+            sizes = np.array([segment.size for segment in listed], np.int64)
+            pages = np.array([segment.page_size for segment in listed], np.int64)
+            roots = np.array([segment.roots for segment in listed], np.int64, ndmin=2)
+            return Tables(guards, sizes, pages, roots, directory)
+
+        return self.once(("tables", numbered_keys, *parts), joined)
 
     def model(self) -> dict[str, np.ndarray]:
-        def load(blob: Blob) -> np.ndarray:
-            return self._once(blob, lambda: blobs.load(self.folder, blob))
-
-        return {role: load(blob) for role, blob in self.manifest.model.items()}
+        known, arrays = self._arrays, {}
+        with disk.explained(self.folder):
+            for role, blob in self.manifest.model.items():
+                is_known = role in known and (known[role][0] is blob or known[role][0] == blob)
+                arrays[role] = known[role] if is_known else (blob, blobs.load(self.folder, blob))
+        self._arrays = arrays
+        return {role: array for role, (_, array) in arrays.items()}
 
     def damage(self, suspect: str = "") -> Damaged:
         """The error for a kernel that met damage: in the `suspect`, if no checksum failed."""
-        for loaded in list(self._loaded.values()):
-            if isinstance(loaded, Guarded) and loaded.has_failed:
-                return disk.damaged(loaded.path, "fails its checksum")
+        for guarded in list(self._guarded.values()):
+            if guarded.has_failed:
+                return disk.damaged(guarded.path, "fails its checksum")
         return disk.damaged(self.folder / suspect, "has a broken page")

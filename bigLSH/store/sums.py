@@ -14,6 +14,7 @@ from bigLSH.store.mapping import map_files
 SUMS = "sums"  # a file in the part's own folder
 _LARGEST_IN_MEMORY = 4 << 20  # where sums spare a cold query half of its reads
 _LARGEST_CHECKED_WHOLE = 32 << 20
+_NO_SUMS = np.zeros(0, np.uint32)
 
 
 def compute(data: np.ndarray, before: int, running: int, block: int) -> tuple[np.ndarray, int]:
@@ -55,34 +56,41 @@ def extend(
     return running
 
 
-def load(part: Path, size: int, block: int) -> np.ndarray:
-    """Those of the whole blocks among `size` bytes."""
-    length = size // block * 4
-    if length:
-        disk.check_size(part / SUMS, length, part, at_least=True)
-    if length > _LARGEST_IN_MEMORY:
-        return map_files([part / SUMS], length).view(np.uint32)
-    sums = np.empty(length // 4, np.uint32)
-    if length:
-        disk.read_into(part / SUMS, disk.as_bytes(sums))
-    return sums
+def load(part: Path, size: int, block: int, known: np.ndarray = _NO_SUMS) -> np.ndarray:
+    """Those of the whole blocks among `size` bytes. `known` are those of an earlier call."""
+    if (count := size // block) <= len(known):
+        return known[:count]
+    disk.check_size(part / SUMS, 4 * count, part, at_least=True)
+    if 4 * count > _LARGEST_IN_MEMORY:
+        return map_files([part / SUMS], 4 * count).view(np.uint32)
+    if (room := known.base) is None or len(room) < count:
+        room = np.empty(count + count // 8, np.uint32)
+        room[: len(known)] = known
+    disk.read_into(part / SUMS, disk.as_bytes(room[len(known) : count]), known.nbytes)
+    return room[:count]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Guarded:
     """A part's committed bytes, and what a kernel needs to check them."""
 
     path: Path
     data: np.ndarray
     guard: np.ndarray
-    sums: np.ndarray | None = None
+    sums: np.ndarray
     marks: np.ndarray | None = None  # a word that is set on a failure, then the guard's `passed`
 
     @classmethod
     def by_blocks(
-        cls, path: Path, data: np.ndarray, tail_sum: int, block: int, marks: np.ndarray
+        cls,
+        path: Path,
+        data: np.ndarray,
+        tail_sum: int,
+        block: int,
+        marks: np.ndarray,
+        known: np.ndarray = _NO_SUMS,
     ) -> "Guarded":
-        sums, whole = load(path, len(data), block), len(data) & -block
+        sums, whole = load(path, len(data), block, known), len(data) & -block
         if whole < len(data) and compute(data[whole:], 0, 0, block)[1] != tail_sum:
             raise disk.damaged(path, "fails its checksum")
         on_disk, passed = sums.nbytes > _LARGEST_IN_MEMORY, marks.ctypes.data + 8
@@ -95,11 +103,34 @@ class Guarded:
         affordable = checksum is not None and len(data) <= _LARGEST_CHECKED_WHOLE
         if affordable and zlib.crc32(data.data) != checksum:
             raise disk.damaged(path, "fails its checksum")
-        return cls(path, data, np.array([(data.ctypes.data, 0, 0, 0, 0, 0)], GUARD))
+        return cls(path, data, np.array([(data.ctypes.data, 0, 0, 0, 0, 0)], GUARD), _NO_SUMS)
 
     @property
     def has_failed(self) -> bool:
         return self.marks is not None and bool(self.marks[0])
+
+
+class Mapped:
+    """A part's files. The map outlives appends, and so do its sums and the blocks that passed."""
+
+    def __init__(self, path: Path, data: np.ndarray, block: int, checked: bool) -> None:
+        self._path, self._data, self._block, self._checked = path, data, block, checked
+        self._marks = new_marks(len(data), block) if block and checked else None
+        self._last: tuple[int, Guarded] | None = None
+
+    def guarded(self, size: int, checksum: int, tail_sum: int) -> Guarded:
+        last = self._last
+        if last and (last[0], len(last[1].data)) == (checksum, size):
+            return last[1]
+        data, known = self._data[:size], last[1].sums if last else _NO_SUMS
+        with disk.explained(self._path):
+            if self._marks is None:
+                found = Guarded.at_once(self._path, data, checksum if self._checked else None)
+            else:
+                terms = tail_sum, self._block, self._marks, known
+                found = Guarded.by_blocks(self._path, data, *terms)
+        self._last = checksum, found
+        return found
 
 
 def new_marks(size: int, block: int) -> np.ndarray:

@@ -356,7 +356,7 @@ def test_reading_rows_checks_only_their_own_blocks():
     index = bigLSH.open("i")
     assert len(index.read(range(0, count, count // 10))) == 10
     snapshot = index._reader.view().snapshot
-    marks = [snapshot.column(role)[1].marks for role in ("field0", "field0_offsets")]
+    marks = [snapshot.column(role).marks for role in ("field0", "field0_offsets")]
     assert 20 <= sum(np.bitwise_count(own.view(np.uint64)).sum() for own in marks) <= 22
 
 

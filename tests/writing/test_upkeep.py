@@ -4,6 +4,8 @@ import errno
 import itertools
 import pickle
 import shutil
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -271,3 +273,24 @@ def test_only_rows_that_drift_have_the_stop_rule_measured_again(built, shift):
     index.add(points[8000:])
     assert not index.info()["upkeep_owed"]
     assert np.array_equal(thresholds_of(index), measured) == (not shift)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings in /proc")
+@pytest.mark.parametrize("family", ["learned", "e2lsh", "minhash"])
+def test_a_reader_that_follows_answers_as_a_new_one_and_holds_no_removed_file(built, family):
+    points, ids = points_for(family, 6000), np.arange(6000)[::-1]
+    index = built(points[:3000], ids=ids[:3000], chunk_rows=6000, **FAMILIES[family])
+    reader, rng, stop = bigLSH.open(index.path), np.random.default_rng(0), 3000
+    for count in (0, 1, 150, -1, 1, 150, -400, 150, -400, 1, -300, 150, -300, 150):
+        if count < 0:
+            index.delete(rng.choice(ids[:stop], -count))
+        elif count:
+            index.add(points[stop : stop + count], ids[stop : (stop := stop + count)])
+        found, wanted = (
+            own.search(points[stop - 40 : stop], 1) for own in (reader, bigLSH.open(index.path))
+        )
+        assert np.array_equal(found.ids, wanted.ids) and found.stats.probes.any()
+        assert np.array_equal(found.stats.postings, wanted.stats.postings)
+        len(index)  # the writer's own reader lets go too
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        assert not [line for line in maps if str(index.path) in line and "(deleted)" in line]
