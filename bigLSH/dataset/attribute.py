@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bigLSH.kernels.rows import Rows, as_rows, read_ahead
+from bigLSH.kernels.rows import READ_TOGETHER, Rows, as_rows, read_ahead
 from bigLSH.sets import Points, Sets
 from bigLSH.store import disk
 from bigLSH.store.manifest import Column
 from bigLSH.store.snapshot import Snapshot
 from bigLSH.store.sums import Guarded
-
-_BATCH = 4096
 
 
 def _opened(stored: list[tuple[Column, Guarded]], absent: Points) -> tuple[Any, Rows]:
@@ -48,8 +46,8 @@ class Attribute:
     def take(self, rows: np.ndarray) -> Any:
         """Copies of some rows, read ahead together."""
         rows = np.array(rows, np.int64)
-        for start in range(0, len(rows), _BATCH):
-            self._check(rows[start : start + _BATCH], 1)
+        for start in range(0, len(rows), READ_TOGETHER):
+            self._check(rows[start : start + READ_TOGETHER], 1)
         return self.unchecked[rows]
 
     def run(self, rows: range) -> Any:

@@ -18,12 +18,14 @@ from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.btree import PROBE, Tables
 from bigLSH.kernels.keys import KEY_BITS
 from bigLSH.kernels.request import NO_ROWS
+from bigLSH.kernels.rows import read_ids
+from bigLSH.kernels.simd.compiler import specialised
 from bigLSH.kernels.stages import MOST_IN_RECORD
 from bigLSH.lazy import lazy
 from bigLSH.store import disk
 from bigLSH.store.snapshot import Snapshot
 
-_BATCH = 1 << 15
+_BATCH, _ROW = 1 << 15, np.dtype(np.int64)
 
 
 def encoded(ids: np.ndarray) -> list[bytes]:
@@ -79,10 +81,10 @@ class Ids:
                 path = self._snapshot.folder / self._snapshot.manifest.columns[IDS[0]].name
                 raise disk.damaged(path, "is changed") from None
             return np.array(texts, object)
-        if not self._implicit:
-            return self._stored.take(rows)
-        stored = self._stored.take(np.maximum(rows - self._implicit, 0))
-        return np.where(rows < self._implicit, rows, stored)
+        terms = self._stored.rows, self._implicit, np.array(rows, _ROW), np.empty(len(rows), _ROW)
+        if not specialised(read_ids, *terms)(*terms):
+            raise self._snapshot.damage()
+        return terms[-1]
 
     def _comparable(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (np.arange(len(ids)), as_text(ids)) if self.are_text else integers_among(ids)

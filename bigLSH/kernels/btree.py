@@ -11,7 +11,7 @@ from bigLSH.kernels.checksums import is_intact
 from bigLSH.kernels.keys import LAST_KEY, key_in, last_posting, posting
 from bigLSH.kernels.paging import coldness_after, read_soon
 from bigLSH.kernels.simd.compiler import inline, kernel, step
-from bigLSH.kernels.simd.machine import load16, load32, load64, prefetch, swap_bytes
+from bigLSH.kernels.simd.machine import load16, load32, load64, pointer, prefetch, swap_bytes
 from bigLSH.kernels.simd.structs import Struct
 
 # A probe asks for the keys `first_key` to `last_key` of a table, and is its own cursor: that
@@ -36,7 +36,9 @@ _HEADER, _FLAGS_AT, _LOWER_AT, _NODE_HEADER = 16, 10, 12, 8
 _BRANCH, _LEAF, _OVERFLOWS = 1, 2, 1
 _MAX_DEPTH = 32
 _PREFETCHED = 10  # records, where they are whole buckets and their scanner looks ahead itself
-_SIZE_BITS = 20  # of an entry of the directory, below the record's place in the file
+_SIZE_BITS = 20  # of an entry of a directory, below the record's place in the file
+EMPTY = -1  # the entry of a bucket that has no record
+_LATER_BYTES = 768  # prefetched of a record in a later segment, which is mostly short
 
 
 @inline
@@ -56,9 +58,10 @@ class Tables(Struct):
     file_bytes: np.ndarray
     page_bytes: np.ndarray
     roots: np.ndarray  # (segments, tables)
-    # In a single table whose keys count from 0: where the first, largest segment has each bucket
-    # that is one record, or 0 until its leaf has been read.
-    directory: np.ndarray
+    # In a single table whose keys count from 0, each segment has a directory at this address. That
+    # says where each bucket is that is one record, or has 0 until its leaf has been read.
+    directories: np.ndarray
+    numbered_keys: int
     coldness: int = 0
 
     def _enter(self, segment: int, probe: np.record, page: int) -> None:
@@ -107,7 +110,7 @@ class Tables(Struct):
             place, filed_under = self._value(segment, node), _filed_under(node)
             probe.state = FOUND if place and filed_under >= probe.filed_under else BROKEN
             if remember:
-                self._remember(page, low, count)
+                self._remember(segment, page, low, count)
             probe.address = self.guards[segment].address + place
             probe.length, probe.filed_under = load32(node) if place else 0, filed_under
         elif probe.next_leaf > probe.filed_under:
@@ -115,27 +118,49 @@ class Tables(Struct):
         else:
             probe.state = PAST_END
 
-    def _remember(self, leaf: int, first: int, count: int) -> None:
+    def _remember(self, segment: int, leaf: int, first: int, count: int) -> None:
         """Note the leaf's buckets. Its record `first` is the first of its bucket."""
-        previous = key_in(_filed_under(_node(leaf, 0, self.page_bytes[0]))) if first else -1
+        directory, size = pointer(self.directories[segment], np.int64), self.page_bytes[segment]
+        previous = key_in(_filed_under(_node(leaf, 0, size))) if first else -1
         for index in range(count):
-            node = _node(leaf, index, self.page_bytes[0])
-            key, place = key_in(_filed_under(node)), self._value(0, node)
-            if not 0 <= key < len(self.directory) or (index > first and self.directory[key]):
+            node = _node(leaf, index, size)
+            key, place = key_in(_filed_under(node)), self._value(segment, node)
+            if not 0 <= key < self.numbered_keys or (index > first and directory[key]):
                 return
+            for between in range(previous + 1, key if index else 0):
+                directory[between] = EMPTY
             whole = _filed_under(node) == last_posting(key) and key != previous
             if whole and place and load32(node) >> _SIZE_BITS == 0:
-                self.directory[key] = place << _SIZE_BITS | load32(node)
+                directory[key] = place << _SIZE_BITS | load32(node)
             previous = key
+
+    def _entry(self, segment: int, probe: np.record) -> int:
+        if probe.first_key != probe.last_key or probe.first_key >= self.numbered_keys:
+            return 0
+        return pointer(self.directories[segment], np.int64)[probe.first_key]
+
+    @step
+    def _prefetch_later(self, probes: np.ndarray) -> None:
+        """Their turn comes when those of the first segment have been scanned."""
+        for segment in range(1, len(self.guards)):
+            for i in range(min(len(probes), _PREFETCHED)):
+                entry = max(0, self._entry(segment, probes[i]))
+                for line in range(0, min(entry & (1 << _SIZE_BITS) - 1, _LATER_BYTES), 64):
+                    prefetch(self.guards[segment].address + (entry >> _SIZE_BITS) + line)
 
     @step
     def seek(self, segment: int, probes: np.ndarray) -> None:
-        """Put each probe on its first record, and have those on their way from the disk."""
-        guard, known = self.guards[segment], 0 if segment else len(self.directory)
+        """Put each probe on its first record, and have those on their way from the disk.
+
+        One whose keys have no record is left on a later record, or past the end.
+        """
+        guard = self.guards[segment]
         for i in range(len(probes)):
-            probe = probes[i]
-            entry = self.directory[probe.first_key] if probe.first_key < known else 0
-            if entry:
+            probe, entry = probes[i], self._entry(segment, probes[i])
+            if entry == EMPTY:
+                self.start(segment, probe, 0)
+                probe.state = PAST_END
+            elif entry:
                 probe.state, probe.filed_under = FOUND, last_posting(probe.first_key)
                 probe.address = guard.address + (entry >> _SIZE_BITS)
                 probe.length = entry & (1 << _SIZE_BITS) - 1
@@ -145,17 +170,19 @@ class Tables(Struct):
             descending = False
             for i in range(len(probes)):
                 if probes[i].state == _DESCENDING:
-                    self._descend(segment, probes[i], known > 0)
+                    self._descend(segment, probes[i], self.numbered_keys > 0)
                     descending |= probes[i].state == _DESCENDING
             self.read_ahead(segment, probes)
             if not descending:
+                if segment == 0 and self.numbered_keys:
+                    self._prefetch_later(probes)
                 return
         for i in range(len(probes)):
             probes[i].state = BROKEN
 
     @step
     def read_ahead(self, segment: int, probes: np.ndarray) -> None:
-        soon = min(len(probes), _PREFETCHED if len(self.directory) else len(probes))
+        soon = min(len(probes), _PREFETCHED if self.numbered_keys else len(probes))
         for i in range(soon):
             prefetch(probes[i].address)
             prefetch(probes[i].address + 64)

@@ -5,13 +5,14 @@ import numpy as np
 from bigLSH.kernels.checksums import is_intact, unguarded
 from bigLSH.kernels.paging import coldness_after, read_soon
 from bigLSH.kernels.simd.compiler import kernel, step
-from bigLSH.kernels.simd.machine import address_of, prefetch
+from bigLSH.kernels.simd.machine import address_of, load64, prefetch
 from bigLSH.kernels.simd.structs import Struct
 from bigLSH.kernels.simd.wide import KINDS, UINT8
 from bigLSH.sets import Points, Sets
 
 _NO_OFFSETS, _BYTE = np.zeros(0, np.int64), np.dtype(np.uint8)
 DATA, OFFSETS = range(2)
+READ_TOGETHER = 4096  # rows
 
 
 class Rows(Struct):
@@ -69,6 +70,25 @@ def read_ahead(stored: Rows, rows: np.ndarray, run: int, check: bool) -> bool:
     for i in range(len(rows) if check else 0):  # noqa: SIM110
         if not stored.are_intact(rows[i], rows[i] + run):
             return False
+    return True
+
+
+@kernel
+def read_ids(stored: Rows, first: int, rows: np.ndarray, out: np.ndarray) -> bool:
+    """Rows before `first` are their own ids. Tell whether those of the others are intact."""
+    for start in range(0, len(rows), READ_TOGETHER):
+        own = rows[start : start + READ_TOGETHER]
+        places = out[start : start + READ_TOGETHER]
+        for i in range(len(own)):
+            places[i] = max(own[i] - first, 0)
+            if places[i] >= len(stored.data) >> 3:
+                return False
+            prefetch(stored.address(places[i]))
+        stored.read_ahead(places, 1)
+        for i in range(len(own)):
+            if not stored.are_intact(places[i], places[i] + 1):
+                return False
+            places[i] = own[i] if own[i] < first else load64(stored.address(places[i]))
     return True
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -163,15 +164,16 @@ class Snapshot:
     def tables(self, listed: list[Segment], numbered_keys: int = 0) -> Tables:
         """Valid while this snapshot lives."""
         parts = list(map(self.segment, listed))
-        first = "directory", numbered_keys, *parts[:1]
-        directory = self.once(first, lambda: np.zeros(numbered_keys, np.int64))
+        empty = partial(np.zeros, numbered_keys, np.int64)
+        directories = [self.once((own, numbered_keys), empty) for own in parts]
 
         def joined() -> Tables:
             guards = np.frombuffer(bytearray().join(own.guard.tobytes() for own in parts), GUARD)
             sizes = np.array([segment.size for segment in listed], np.int64)
             pages = np.array([segment.page_size for segment in listed], np.int64)
             roots = np.array([segment.roots for segment in listed], np.int64, ndmin=2)
-            return Tables(guards, sizes, pages, roots, directory)
+            addresses = np.array([own.ctypes.data for own in directories], np.int64)
+            return Tables(guards, sizes, pages, roots, addresses, numbered_keys)
 
         return self.once(("tables", numbered_keys, *parts), joined)
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernels.calling import exposed, generators, probes_for, quick
 
-from bigLSH.kernels.btree import BROKEN, FOUND, PAST_END, Tables, list_records
+from bigLSH.kernels.btree import BROKEN, EMPTY, FOUND, PAST_END, Tables, list_records
 from bigLSH.kernels.keys import LAST_KEY, LAST_ROW
 from bigLSH.store import segments, sums
 from bigLSH.store.manifest import Segment
@@ -33,8 +33,9 @@ class Trees(NamedTuple):
         if checked:
             part = sums.Guarded.by_blocks(self.path, data, 0, 4096, sums.new_marks(own.size, 4096))
         figures = map(np.array, ([own.size], [own.page_size], [own.roots]))
-        tables = Tables(part.guard, *figures, np.zeros(numbered_keys, np.int64))
-        tables.part = part
+        directory = np.zeros(numbered_keys, np.int64)
+        tables = Tables(part.guard, *figures, np.array([directory.ctypes.data]), numbered_keys)
+        tables.part, tables.directory = part, directory
         return tables
 
     def items(self, table):
@@ -156,13 +157,20 @@ def test_with_checksums_damage_is_broken_or_changes_nothing(trees, rng, table):
 def test_the_directory_learns_the_buckets_of_one_record_and_answers_without_the_tree(trees, rng):
     data, wanted = trees.mapped.copy(), rng.permutation(BUCKETS)
     tables = trees.tables(data, numbered_keys=BUCKETS)
-    expected = list(map(record, seek(trees.tables(), NUMBERED, wanted)))
+
+    def own_record(probe):
+        found = record(probe)
+        return found if found and int.from_bytes(found[0][:4]) == probe["first_key"] else None
+
+    expected = list(map(own_record, seek(trees.tables(), NUMBERED, wanted)))
     for _ in range(2):
         probes = np.concatenate([seek(tables, NUMBERED, own) for own in np.split(wanted, 100)])
-        assert list(map(record, probes)) == expected
+        assert list(map(own_record, probes)) == expected
     buckets = [int.from_bytes(key[:4], "big") for key, _ in trees.items(NUMBERED)]
-    single = np.bincount(buckets, minlength=BUCKETS) == 1
-    assert single.any() and np.array_equal(tables.directory != 0, single)
+    counts = np.bincount(buckets, minlength=BUCKETS)
+    single, empty = counts == 1, tables.directory == EMPTY
+    assert single.any() and np.array_equal(tables.directory > 0, single)
+    assert not counts[empty].any() and empty.sum() > 0.9 * np.sum(counts == 0)
     data[trees.segment.roots[NUMBERED] * trees.segment.page_size :][:16] = 0
     states = seek(tables, NUMBERED, np.arange(BUCKETS))["state"]
-    assert np.array_equal(states, np.where(single, FOUND, BROKEN))
+    assert np.array_equal(states, np.select([single, empty], [FOUND, PAST_END], BROKEN))

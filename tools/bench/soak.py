@@ -1,4 +1,4 @@
-"""Many small writes of every kind, beside two readers in other processes."""
+"""Many small writes of every kind, beside two readers in other processes. Times are of the CPU."""
 
 import multiprocessing
 import time
@@ -14,7 +14,7 @@ from bench import oracle
 from bench.corpus import InMemory
 from bench.report import Report, Row
 from bench.sweep import K
-from bench.system import MB, disk_used, held, timed
+from bench.system import MB, disk_used, held
 
 ROWS, MOST_IN_WRITE, PERIODS, CHECKED_EVERY = 20_000, 20, 10, 200
 _PAUSE_SECONDS, _BURST = 0.1, 20
@@ -83,7 +83,9 @@ def run(args: Namespace, report: Report, folder: Path) -> None:
         for period.value in range(PERIODS):
             times, most = [], 0
             for number in range(args.writes // PERIODS):
-                times.append(timed(lambda: _write(index, pool, place_of, rng))[0])
+                started = time.process_time()
+                _write(index, pool, place_of, rng)
+                times.append(time.process_time() - started)
                 most = max(most, disk_used(path)) if number % 10 == 0 else most
                 lost += _lost(path, pool, place_of) if number % CHECKED_EVERY == 0 else 0
             recall, (memory, maps) = _recall(args, index, pool[place_of[place_of >= 0]]), held()

@@ -15,7 +15,7 @@ from bench.report import Report, Row
 from bench.sweep import K
 from bench.system import disk_used, timed
 
-BATCH, DAYS, DAILY_SHARE, TURNS = 1000, 16, 0.07, 20
+BATCH, MOST_DAYS, DAILY_SHARE, TURNS = 1000, 30, 0.07, 20
 CHURNED_ROWS = 50_000
 MANY_ROWS, MANY_DELETED = 10_000_000, 2_700_000
 
@@ -35,7 +35,7 @@ def _query_ratio(args: Namespace, index: bigLSH.Index, fresh: bigLSH.Index) -> f
             own.search(query, K, recall=args.recall)
         return time.thread_time() - started
 
-    changed, usual = np.min([(ask(index), ask(fresh)) for _ in range(3)], axis=0)
+    changed, usual = np.min([(ask(index), ask(fresh)) for _ in range(5)], axis=0)
     return float(changed / usual)
 
 
@@ -51,6 +51,7 @@ def _recall(args: Namespace, index: bigLSH.Index, live: np.ndarray) -> float:
 def _growth(args: Namespace, report: Report, folder: Path) -> None:
     data, rows, times = args.data, [], []
     with _built(args, data.base[: data.rows // 10], folder / "index") as index:
+        index.warmup()
         for tenth in range(2, 11):
             own, most, stop = [], 0, data.rows * tenth // 10
             for start in range(len(index), stop, BATCH):
@@ -67,13 +68,18 @@ def _growth(args: Namespace, report: Report, folder: Path) -> None:
 
 
 def _daily(args: Namespace, report: Report, folder: Path) -> None:
-    """Each day's rows are chosen at random, and trade their points among them."""
-    data, rng, rows = args.data, np.random.default_rng(0), []
+    """Each day's rows are chosen at random, and trade their points among them.
+
+    The first days owe no upkeep, so the mean cost is that from one renewal's end to the next.
+    """
+    data, rng, rows, renewed = args.data, np.random.default_rng(0), [], list[int]()
+    _built(args, data.base[: BATCH * 2], folder / "fresh")  # loading the kernels is no part of it
     rebuild, fresh = timed(lambda: _built(args, data.file, folder / "fresh"))
     fresh.backup(folder / "index")
     place_of = np.arange(data.rows)
     with bigLSH.open(folder / "index", "r+") as index:
-        for day in range(1, DAYS + 1):
+        for day in range(1, MOST_DAYS + 1):
+            deleted = index.info()["deleted_rows"]
             ids = rng.choice(data.rows, round(DAILY_SHARE * data.rows), replace=False)
             place_of[ids] = np.sort(place_of[ids])
             points = data.take(place_of[ids])
@@ -85,11 +91,16 @@ def _daily(args: Namespace, report: Report, folder: Path) -> None:
                     "cost / rebuild": seconds / rebuild,
                     "query / fresh": _query_ratio(args, index, fresh),
                     "disk / fresh": disk_used(index.path) / disk_used(fresh.path),
+                    "segments": index.info()["segments"],
                     "recall": data.recall(found, K),
                 }
             )
+            renewed += [day] * (index.info()["deleted_rows"] < deleted)
+            if len(renewed) == 2:
+                break
+    cycle = rows[renewed[0] :] if len(renewed) == 2 else rows
     report.table(f"Replacing {DAILY_SHARE:.0%} a day; a rebuild takes {rebuild:.1f} s", rows)
-    report.at_most("daily: mean cost / rebuild", _over(rows, "cost / rebuild", np.mean), 1 / 3)
+    report.at_most("daily: mean cost / rebuild", _over(cycle, "cost / rebuild", np.mean), 1 / 3)
     report.at_most("daily: worst query / fresh", _over(rows, "query / fresh", max), 1.5)
     report.at_least("daily: least recall", _over(rows, "recall", min), args.recall, "")
 
@@ -113,6 +124,8 @@ def _churn(args: Namespace, report: Report, folder: Path) -> None:
                 most = max(most, disk_used(index.path))
                 if number == measured:
                     row["query / fresh"] = _query_ratio(args, index, fresh)
+                    row["segments"] = index.info()["segments"]
+                    row["deleted"] = index.info()["deleted_rows"]
                     row["recall"] = _recall(args, index, live)
             rows.append(row | {"most disk / fresh": most / disk_used(fresh.path)})
     report.table(f"Upserting {len(places):,} rows {TURNS} times, {BATCH:,} a call", rows)
