@@ -81,8 +81,9 @@ class Calibration:
 
     def arrays(self) -> Arrays:
         ranks = [rank for rank in trials.RANKS if 8 * rank <= self._data.live_rows]
-        found = [self._nearest(own, ranks) for own in self._sets]
-        fits = (self._family.steps.once(partial(self._fit, found, k)) for k in ranks)
+        once = self._family.steps.once
+        found = [list(once(partial(self._nearest, own, ranks))) for own in self._sets]
+        fits = (once(partial(self._fit, found, k)) for k in ranks)
         rows, thresholds = map(np.array, zip(*fits, strict=True))
         return {"trials": rows, "thresholds": thresholds, "misses": _MISSES}
 
@@ -159,10 +160,14 @@ class Calibration:
             rule = cast(Evidence, method.rule)
             margins = budget.filter_deviations(budget.miss_tried(miss, own.is_usual, k), by_radius)
             rule.deviations, rule.fine_deviations = margins
-            hits = self._answer(own.queries[short], request, [method])
-            is_found = np.arange(k) < hits.stats["count"][:, None]
-            is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
-            missed[short] = 1 - is_found.mean(axis=1)
+
+            def shares_missed() -> list[np.ndarray]:
+                hits = self._answer(own.queries[short], request, [method])
+                is_found = np.arange(k) < hits.stats["count"][:, None]
+                is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
+                return [1 - is_found.mean(axis=1)]
+
+            [missed[short]] = self._family.steps.once(shares_missed)
             return max(budget.reached(missed, own.is_usual, parts), 1e-4)
 
         return reached

@@ -94,9 +94,11 @@ class Journal(Steps):
             self._place.append(0)
             outcome = work()
             self._place.pop()
+            for inner in [own for own in self.added if own.startswith(f"{name}_")]:
+                del self.added[inner]  # no later write will ask for it
             return outcome
 
-        return self._outcome(self._next_name(), within)
+        return self._outcome(name := self._next_name(), within)
 
     def _in_parts(
         self, count: int, pay: Callable[[int], int], work: Callable[[slice], Outcome]
