@@ -159,3 +159,15 @@ def test_shards_answer_with_both_promises(tmp_path):
         assert_ranges(index, queries, points)
         with pytest.raises(InvalidInput, match="no meaning under metric='dot'"):
             index.near(queries, -1, 2)
+
+
+def test_queries_that_point_along_the_drift_of_added_rows_get_their_recall(tmp_path):
+    rng = np.random.default_rng(0)
+    points, queries = (rng.standard_normal((rows, 192), np.float32) for rows in (14_000, 100))
+    points[:, 0], queries[:, 0] = np.sort(3 * points[:, 0]), 6
+    bigLSH.build(points[:10_000], tmp_path / "index", metric="dot")
+    index = bigLSH.open(tmp_path / "index", "r+")
+    index.add(points[10_000:])
+    found, true = index.search(queries, 1000, recall=0.8), np.sort(distances(queries, points))
+    assert set(found.promise) == {"measured"}
+    assert (found.distances <= true[:, 999:1000] + 1e-9).mean() >= 0.8

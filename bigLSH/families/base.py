@@ -111,6 +111,10 @@ class Family(ABC):
         """The arrays that are measured on what the index now holds."""
         return {}
 
+    def is_crowded(self, data: Dataset) -> bool:
+        """Whether later rows fit its hash functions so badly that it needs a fresh plan."""
+        return False
+
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return Verdict(is_current=True, stopgap={})
 

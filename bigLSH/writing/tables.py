@@ -53,6 +53,8 @@ def needs_plan(manifest: Manifest) -> bool:
         return False
     if manifest.plan is None or manifest.rows >= GROWTH_BEFORE_REPLAN * manifest.planned_rows:
         return True
+    if manifest.plan.get("crowded"):
+        return True
     # Format 1's stop rule cannot be measured again, so its tables make way for new ones.
     return manifest.version == 1 and "thresholds" in manifest.model and needs_calibration(manifest)
 
@@ -61,6 +63,16 @@ def needs_calibration(manifest: Manifest) -> bool:
     changes = manifest.changes - manifest.calibrated_changes
     is_measured = manifest.plan is not None and FAMILIES[manifest.plan["family"]].is_calibrated
     return is_measured and changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows
+
+
+def note_crowding(draft: Draft) -> None:
+    """It is looked for only as often as the stop rule is checked."""
+    manifest = draft.manifest
+    is_due = manifest.version == FORMAT_VERSION and needs_calibration(manifest)
+    if manifest.plan and is_due and not needs_plan(manifest):
+        view = View(draft.snapshot())
+        if (family := calibrated_family(view)) and family.is_crowded(view):
+            manifest.plan = manifest.plan | {"crowded": True}
 
 
 def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:

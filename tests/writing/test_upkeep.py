@@ -294,3 +294,17 @@ def test_a_reader_that_follows_answers_as_a_new_one_and_holds_no_removed_file(bu
         len(index)  # the writer's own reader lets go too
         maps = Path("/proc/self/maps").read_text().splitlines()
         assert not [line for line in maps if str(index.path) in line and "(deleted)" in line]
+
+
+@pytest.mark.parametrize("count", [500, 3000])
+@pytest.mark.parametrize("shift", [0, 30])
+def test_rows_that_crowd_a_few_buckets_have_the_centres_trained_again(built, shift, count):
+    points = np.random.default_rng(2).standard_normal((11_000, 8), np.float32)
+    points[8000:, 0] += shift
+    index = built(points[:8000])
+    with slices_of(10**6, 10**6):
+        for start in range(8000, len(points), count):
+            index.add(points[start : start + count])
+    assert (manifest_of(index.path)["planned_rows"] > 8000) == bool(shift)
+    assert index.search(points[-200:], 10).stats.postings.mean() < 3000
+    assert index.verify()["rows"] == len(points)

@@ -179,6 +179,9 @@ class Learned(Family):
         self.arrays |= tried
         return tried | calibration.Calibration(self, data, answer, threads).arrays()
 
+    def is_crowded(self, data: Dataset) -> bool:
+        return training.is_crowded(data, self.model, np.random.default_rng([self.settings.seed, 5]))
+
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return spot_check(self, data, answer, threads)
 

@@ -14,6 +14,7 @@ _ROWS_A_CENTRE, _LEAST_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 24, 400
 _ITERATIONS, _REFINEMENTS = 8, 2
 _SAMPLE_BYTES, _BLOCK_BYTES = 16 << 20, 1 << 20
 _MOST_REFINED_BYTES = 48 << 20
+_CROWDED, _CROWDING_SAMPLE = 2.5, 4096  # doubling the rows evenly comes to 2
 _MANY_TRAINING_ROWS, _MOST_TRAINING_ROWS = 1 << 21, 1 << 23
 
 
@@ -30,8 +31,7 @@ def train(
     enough = max(_MANY_TRAINING_ROWS, _LEAST_ROWS_A_CENTRE * count)
     rows = data.live_sample(min(_ROWS_A_CENTRE * count, enough, _MOST_TRAINING_ROWS), rng)
     rows, arrays = rows[~is_held_out(rows)], model.arrays
-    size = max(1, _BLOCK_BYTES // (4 * model.dim))
-    blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
+    blocks = _blocks(rows, model)
 
     def sample(among: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
         most = min(most, len(among), max(64, _SAMPLE_BYTES // (4 * model.dim)))
@@ -68,6 +68,28 @@ def train(
     for _ in range(_REFINEMENTS if 4 * count * model.dim <= _MOST_REFINED_BYTES else 0):
         members = _refined(data, model, members, blocks, threads, steps, routed)
         arrays |= level_arrays("bucket", members, bits)
+
+
+def is_crowded(data: Dataset, model: Model, rng: np.random.Generator) -> bool:
+    """Whether a row shares its home with many more rows than when the centres were trained.
+
+    Rows that drift pile up in the few buckets at the edge, whose centres no longer stand for them.
+    """
+
+    def fellows(stored: int, only_live: bool) -> float:
+        rows = np.sort(rng.choice(stored, min(stored, _CROWDING_SAMPLE), replace=False))
+        share, rows = len(rows) / stored, rows[data.deleted.lacks(rows)] if only_live else rows
+        homes = [model.assign(model.mixed(data.take(own)))[0][0] for own in _blocks(rows, model)]
+        counts = np.bincount(np.concatenate([rows[:0], *homes]))
+        return 1 + float(counts @ (counts - 1)) / max(1, len(rows)) / share
+
+    manifest = data.manifest
+    return fellows(manifest.rows, True) > _CROWDED * fellows(manifest.planned_rows, False)
+
+
+def _blocks(rows: np.ndarray, model: Model) -> list[np.ndarray]:
+    size = max(1, _BLOCK_BYTES // (4 * model.dim))
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _nearest(vectors: np.ndarray, centres: np.ndarray, bits: int) -> np.ndarray:

@@ -47,6 +47,8 @@ def draw(
         sets.append(Trials(queries, False, _OTHER, is_real=False))
     if len(added) >= _LEAST_ADDED:
         sets.append(Trials(distinct(added), False, 2 * _OTHER))
+        further = along_drift(sets[-1].queries[: _OTHER[0]], sets[0].queries, rng)
+        sets.append(Trials(further, False, _OTHER, is_real=False))
     if len(given := data.given_queries(MOST_GIVEN)):
         sets.append(Trials(rng.permutation(given), False, _USUAL))
     return sets, np.union1d(usual, added)
@@ -58,3 +60,15 @@ def made_up(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     lines = (another, 0.01, 0.2), (another, 0.5, 0.5), (middle, 0.7, 1.0), (middle, -3.0, -0.5)
     shape = len(rows), 1
     return [rows + rng.uniform(low, high, shape) * (end - rows) for end, low, high in lines]
+
+
+def along_drift(added: np.ndarray, usual: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Added rows, moved on by up to the data's spread in the direction in which they have come.
+
+    That is where the centres misjudge their rows most, and under dot any query may point there.
+    """
+    drift = added.mean(axis=0) - usual.mean(axis=0)
+    spread = np.median(np.linalg.norm(usual - usual.mean(axis=0), axis=1))
+    return added + rng.random((len(added), 1)) * drift * (
+        spread / max(np.linalg.norm(drift), 1e-300)
+    )

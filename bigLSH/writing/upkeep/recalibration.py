@@ -30,7 +30,7 @@ def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job, is_renewing:
             )
         draft.save_model(verdict.stopgap)
         task.state["is_checked"] = True
-        family = None if verdict.is_current or is_renewing else family
+        family = None if verdict.is_current or (is_renewing and verdict.stopgap) else family
     if family:
         with journaled(draft, task, allowance) as journal:
             draft.save_model(tables.measured_rule(view, family, job, journal))

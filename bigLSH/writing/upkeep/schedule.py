@@ -91,6 +91,7 @@ def _all_at_once(draft: Draft, job: Job) -> None:
         tables.file_rows(draft, job)
 
     make_room(draft)
+    tables.note_crowding(draft)
     lacks = _lacked_by(draft, renew) if owed.needs_renewal(draft.manifest) else None
     tables.file_rows(draft, job)
     manifest = draft.manifest
@@ -116,6 +117,8 @@ class _Slice:
         """Tasks take turns, and a new one goes first."""
         manifest, draft = self._draft.manifest, self._draft
         manifest.upkeep = {"tasks": [{"kind": own.kind, "state": own.state} for own in self._tasks]}
+        if owed.CALIBRATION in owed.due(manifest):
+            tables.note_crowding(draft)
         self._tasks[:0] = map(self._begun, owed.due(manifest))
         for task in list(self._tasks):
             if allowance.left > 0 and task in self._tasks:
