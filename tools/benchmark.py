@@ -57,7 +57,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "designs": {
         "nargs": "+",
-        "default": ["n_neighbors=16,n_trees=4,delta=0.02"],
+        "default": [
+            "n_neighbors=16,n_trees=4,delta=0.1",
+            "n_neighbors=12,n_trees=8,leaf_size=128,delta=0.1,progressive_build=True",
+        ],
         "help": "PyNNDescent's keywords",
     },
     "recalls": {"type": float, "nargs": "+", "default": [0.9, 0.95], "help": "to reach"},

@@ -4,6 +4,7 @@ Each of the peer's designs is run once, and bigLSH is then asked for the recall 
 """
 
 from argparse import Namespace
+from ast import literal_eval
 from functools import partial
 from typing import Any
 
@@ -24,8 +25,7 @@ def _descent(points: np.ndarray, design: str, args: Namespace) -> np.ndarray:
     from pynndescent import NNDescent
 
     pairs = (option.split("=") for option in design.split(","))
-    options = {name: float(own) if "." in own else int(own) for name, own in pairs}
-    options["progressive_build"] = bool(options.pop("progressive_build", False))
+    options = {name: literal_eval(own) for name, own in pairs}
     graph = NNDescent(points, args.data.metric, n_jobs=args.threads, random_state=0, **options)
     return graph.neighbor_graph[0][:, : K + 1]
 
