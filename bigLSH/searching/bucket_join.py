@@ -33,7 +33,7 @@ _MOST_CROWDING = 16  # the buckets that rows probe, over the mean: the search st
 _TRIED_EDGES, _LEAST_TRIALS, _MOST_TRIALS = 10_000, 500, 4000
 # The whole sample must reach the recall by so many standard errors. Its sparse and dense parts may
 # each miss this many times the share that is allowed.
-_ERRORS, _PARTS, _PART_OVER_WHOLE = 1.5, 4, 1.4
+_ERRORS, _PARTS, _PART_OVER_WHOLE = 2.5, 4, 1.4
 
 
 def serves(view: View) -> bool:
