@@ -24,6 +24,7 @@ Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # the asking side, the other,
 Blocks = Iterable[tuple[np.ndarray, Points]]  # rows or ids, and their points
 LEAST_BATCH, MOST_BATCH = 16, 1 << 14
 _CACHED_SHARE = 1 / 3  # of the machine's memory: points that take more may not stay in its cache
+_ROWS_A_READ = 16  # in order, for the cost of one that is scattered
 
 
 class Side(NamedTuple):
@@ -87,6 +88,9 @@ class Join:
         elif others or not is_probed:
             yield blocks
         else:
+            if is_cached and _ROWS_A_READ * self.rows > view.manifest.rows:
+                for run in view.points.runs(range(view.manifest.rows), self.budget.block_bytes):
+                    view.points.run(run)  # into the cache, far sooner than a page at a time
             masked, most = self.request.selection.masked, max(1, size // (row_bytes + 64))
             yield ((rows, view.take(rows)) for rows in buckets.by_home(view, masked, most))
 
