@@ -12,13 +12,13 @@ from bigLSH.families.base import Method
 from bigLSH.kernels.ranking import DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
 from bigLSH.kernels.request import ALL, NEVER, Request
 from bigLSH.kernels.rows import as_buffers, as_rows
-from bigLSH.resources import map_ahead
+from bigLSH.resources import map_ahead, now
 from bigLSH.searching import ragged, scanning
 from bigLSH.searching.view import View
 from bigLSH.searching.workspace import Queries, Workspace
 from bigLSH.sets import Points, starts_of
 
-_LEAST_A_THREAD = 8
+_LEAST_A_THREAD, _MOST_GROWTH = 8, 64
 _LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
 _LONE_SLOTS = _FIRST_SLOTS // 16
 _FIRST, _ROW = np.zeros(1, np.int64), np.dtype(np.int64)
@@ -195,6 +195,14 @@ def _probe(
         return probe(chosen)
     threads = min(request.threads, len(chosen) // _LEAST_A_THREAD)
     size = max(_LEAST_A_THREAD, int(4 * costs.LONGEST_CALL / min(method.rule.next_cost, 1e9)))
-    size = min(size, -(-len(chosen) // (4 * threads if threads > 1 else 1)))
-    parts = (chosen[start : start + size] for start in range(0, len(chosen), size))
-    return sum(map_ahead(probe, parts, threads))
+    most = min(_MOST_GROWTH * size, -(-len(chosen) // (4 * threads if threads > 1 else 1)))
+    return sum(map_ahead(probe, _parts(chosen, min(size, most), most), threads))
+
+
+def _parts(chosen: np.ndarray, least: int, most: int) -> Iterator[np.ndarray]:
+    """The `least` end soon even if each costs all that it may. Parts grow while they are quick."""
+    start, size = 0, least
+    while start < len(chosen):
+        began = now()
+        yield chosen[start : (start := start + size)]
+        size = min(2 * size, most) if now() - began < costs.LONGEST_CALL / 8 else least

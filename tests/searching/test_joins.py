@@ -195,3 +195,12 @@ def test_long_sets_are_grouped_without_listing_a_clump_twice(tmp_path, tallies, 
     _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
     assert (group == firsts[places]).all()
     assert sum(work for work, _ in tallies) < 300 * count
+
+
+def test_a_batch_goes_in_parts_that_grow_only_while_they_are_quick(monkeypatch):
+    clock, sizes = [0], []
+    monkeypatch.setattr(engine, "now", lambda: clock[0])
+    for part in engine._parts(np.arange(160), 8, 40):
+        sizes.append(len(part))
+        clock[0] += 10**9 * (100 in part)
+    assert sizes == [8, 16, 32, 40, 40, 8, 16]

@@ -9,7 +9,7 @@ import bigLSH
 from bench import indexes, oracle
 from bench.dataset import Dataset
 from bench.report import Report, Row
-from bench.system import MB, in_subprocess, timed
+from bench.system import MB, disk_traffic, files_under, in_subprocess, timed
 from bigLSH.resources import parse_size
 
 SAMPLED_ROWS = 1000
@@ -26,8 +26,14 @@ def _joined(path: Path, rows: np.ndarray, r: float, recall: float, options: Row)
         is_sampled = np.zeros(len(index), bool)
         is_sampled[rows] = True
         index.within(index.get(rows[:20]), r)  # loads the kernels
+        for file in files_under(path):  # into the page cache
+            with file.open("rb") as stream:
+                while stream.read(1 << 20):
+                    pass
+        before = disk_traffic("read")
         seconds, (pairs, sampled) = timed(count)
-    return {"seconds": seconds, "pairs": pairs, "sampled": sampled}
+    read = (disk_traffic("read") - before) / MB
+    return {"seconds": seconds, "MB read": read, "pairs": pairs, "sampled": sampled}
 
 
 def _measured(data: Dataset, args: Namespace) -> Row:
