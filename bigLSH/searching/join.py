@@ -89,8 +89,8 @@ class Join:
             yield blocks
         else:
             if is_cached and _ROWS_A_READ * self.rows > view.manifest.rows:
-                for run in view.points.runs(range(view.manifest.rows), self.budget.block_bytes):
-                    view.points.run(run)  # into the cache, far sooner than a page at a time
+                for own in view.points.runs(range(view.manifest.rows), self.budget.block_bytes):
+                    view.points.run(own)  # into the cache, far sooner than a page at a time
             masked, most = self.request.selection.masked, max(1, size // (row_bytes + 64))
             yield ((rows, view.take(rows)) for rows in buckets.by_home(view, masked, most))
 
