@@ -33,7 +33,7 @@ CALIBRATION, TRIED_VALUE = 3e9, 35.0  # its trials, and finding their neighbours
 # Upkeep.
 UPKEEP_UNSLICED = 5e7  # less work than this is not worth saving
 COPIED_BYTE, CARRIED_DELETION = 3.0, 200.0
-TRIAL_QUERY, TRIAL_ROWS = 12_000.0, (20.0, 200.0)  # each row that it scans, or else fetches
+TRIAL_QUERY, TRIAL_ROWS = 12_000.0, (20.0, 600.0)  # each row that it scans, or first fetches
 BATCHED_PROOF = 0.5  # over a single one
 
 

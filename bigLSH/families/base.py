@@ -45,6 +45,7 @@ class Method(NamedTuple):
     rule: Rule
     cost: float = 0.0  # the most that it takes a query, in nanoseconds, if that is known
     refused_cost: float = 0.0  # what a posting costs beyond the usual, if a filter refuses its row
+    is_trial: bool = False  # then the queries that it passes on are left without an answer
 
 
 class Answering(Protocol):

@@ -165,6 +165,8 @@ def _pass_on(view: View, queries: Queries, left: np.ndarray, planned: Plan, hits
         for query in left.tolist() if request.deadline != NEVER else []:
             earlier[query] = earlier.get(query, set()) | ragged.pairs_of(hits, query)
         stats["method"][left], stats["count"][left] = place, 0
+        if methods[place - 1].is_trial:
+            break
         if place == len(methods):
             scanning.scan(view, queries, np.sort(left), request, hits)
         elif not _probe(view, queries, left, request, methods[place], hits):

@@ -162,10 +162,11 @@ class Calibration:
             rule.deviations, rule.fine_deviations = margins
 
             def shares_missed() -> list[np.ndarray]:
-                hits = self._answer(own.queries[short], request, [method])
+                hits = self._answer(own.queries[short], request, [method._replace(is_trial=True)])
                 is_found = np.arange(k) < hits.stats["count"][:, None]
                 is_found &= hits.distances.reshape(-1, k) <= kth[short, None]
-                return [1 - is_found.mean(axis=1)]
+                # A query that is passed on would be answered by the proof or the scan.
+                return [np.where(hits.stats["method"], 0, 1 - is_found.mean(axis=1))]
 
             [missed[short]] = self._family.steps.once(shares_missed)
             return max(budget.reached(missed, own.is_usual, parts), 1e-4)

@@ -20,7 +20,7 @@ from bigLSH.store.draft import Draft
 from bigLSH.writing.upkeep.tasks import Allowance, Paused, Task
 
 _COLUMN, _EXPECTED_BYTES = "journal", 16 << 20
-_FIRST_QUERIES, _MOST_QUERIES = 8, 256  # in a step; the first few show what the others cost
+_FIRST_QUERIES, _MOST_QUERIES = 4, 256  # in a step; the first few show what the others cost
 
 
 @contextmanager
@@ -163,11 +163,13 @@ class Journal(Steps):
                 hits = answer(queries[part], request.replace(limits=request.limits[part]), methods)
                 paid, each = each, _cost(hits.stats, methods[0])
                 self._allowance.left -= (each - paid) * len(hits.stats)
-                most = min(_MOST_QUERIES, 8 * most)
+                most = min(_MOST_QUERIES, 4 * most)
                 return hits.rows, hits.distances, hits.stats.view(np.int64)
 
             def pay(left: int) -> int:
-                return self._allowance.take(min(most, left), each)
+                # They may turn out dearer than the last, so no step takes all that is left.
+                affordable = min(most, max(_FIRST_QUERIES, self._allowance.left / each / 2))
+                return self._allowance.take(min(int(affordable), left), each)
 
             if not (parts := list(self._in_parts(len(queries), pay, some))):
                 return answer(queries, request, methods)
@@ -181,5 +183,6 @@ def _cost(stats: np.ndarray, method: Method) -> float:
     """Of one of these queries, on average."""
     rule, share = method.rule, costs.BATCHED_PROOF if method.promise == "proved" else 1
     probing = stats["probes"] * rule.probe_cost + stats["postings"] * rule.posting_cost
-    ranking = stats["fetched"] * np.where(stats["method"], *costs.TRIAL_ROWS)
+    is_scanned = (stats["method"] > 0) & (not method.is_trial)
+    ranking = stats["fetched"] * np.where(is_scanned, *costs.TRIAL_ROWS)
     return costs.TRIAL_QUERY + float((share * probing + ranking).mean())
