@@ -23,6 +23,7 @@ from bigLSH.writing.upkeep import filing, owed, recalibration, renewal
 from bigLSH.writing.upkeep.tasks import Allowance, Paused, Task
 
 _PACE = 5
+_LATE = 1.3  # times the waste that calls for a renewal: then the pace doubles, to spare the disk
 _HASHED_A_DOUBLING = 1.5  # times that a row is merged while its segment grows to twice the size
 _MOST_SLICES = 2000  # of a rebuild; smaller shares are saved up
 
@@ -41,7 +42,8 @@ def after_change(draft: Draft, job: Job, changed: int) -> None:
     rebuild, merges = _costs(View(draft.snapshot()), job)
     if rebuild <= costs.UPKEEP_UNSLICED:
         return _all_at_once(draft, job)
-    credit = manifest.upkeep.get("credit", 0) + round(share * (_PACE * rebuild + merges))
+    pace = _PACE * (1 + owed.is_mostly_waste(manifest, _LATE))
+    credit = manifest.upkeep.get("credit", 0) + round(share * (pace * rebuild + merges))
     manifest.upkeep = manifest.upkeep | {"scheme": UPKEEP_SCHEME, "credit": credit}
     if credit >= max(costs.UPKEEP_UNSLICED, rebuild / _MOST_SLICES):
         _Slice(draft, replace(job, progress=Progress()), share).run(Allowance(credit))
