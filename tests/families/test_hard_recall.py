@@ -47,11 +47,12 @@ def test_queries_like_the_rows_and_outside_them(tmp_path, draw):
         assert_delivered(index, middle + scale * (queries - middle), points)
 
 
-def test_a_new_cluster_among_old_ones(tmp_path):
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_a_new_cluster_among_old_ones(tmp_path, seed):
     def around(centres, count):
         return rng.choice(centres, count) + 0.3 * rng.normal(size=(count, 32))
 
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(seed)
     old, new = rng.normal(size=(100, 32)), 2 * rng.normal(size=(1, 32))
     points = around(old, ROWS)
     bigLSH.build(points, tmp_path)

@@ -14,6 +14,7 @@ from bigLSH.families.learned.trials import Trials
 from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.probers.learned import evidence_of
 from bigLSH.kernels.probers.stop_rule import (
+    FARTHEST_HOME,
     HARD,
     LEAST_GAP,
     LEAST_NORM,
@@ -119,7 +120,7 @@ class Calibration:
             for case in within if by_radius else nearest:
                 gaps, units, isolation, norms = case.evidence
                 is_rare = (units > row[WIDEST]) | (gaps < row[LEAST_GAP])
-                is_rare |= norms < row[LEAST_NORM]
+                is_rare |= (norms < row[LEAST_NORM]) | ((gaps + 1) * units > row[FARTHEST_HOME])
                 tried = (is_rare == is_hard) & (isolation <= row[MOST_ISOLATED])
                 if tried.any():
                     _raise(fitted, self._trial(case, tried, row[HARD * is_hard + USUAL_GAP]))
@@ -147,6 +148,8 @@ class Calibration:
         missed, count = tried.astype(float), min(_PARTS, len(kth) // _LEAST_IN_PART)
         # Sparse and dense regions must each get the recall.
         parts = np.array_split(np.argsort(units), count) if count > 1 else []
+        if own.is_real and tried.sum() >= _LEAST_IN_PART:  # and so must a minority of hard ones
+            parts.append(np.flatnonzero(tried))
         row = np.full((1, PARAMETERS), _NO_BOUND)
         row[0, LEAST_NORM] = 0
         row[0, USUAL_GAP + _TIERS], row[0, LEAST_GAP + _TIERS] = usual_gap, -_NO_BOUND
@@ -183,6 +186,7 @@ def _coverage(usual: np.ndarray, real: np.ndarray, every: np.ndarray) -> np.ndar
         np.nanquantile(usual[1], 1 - _TAIL),
     )
     row[LEAST_NORM] = (1 - _TAIL) * np.nanquantile(usual[3], _TAIL)  # under dot all are alike
+    row[FARTHEST_HOME] = np.nanquantile((usual[0] + 1) * usual[1], 1 - _TAIL)
     row[HARD + USUAL_GAP] = max(0.0, row[USUAL_GAP])
     row[HARD + LEAST_GAP], row[HARD + WIDEST] = -_extent(-every[0]), _extent(every[1])
     # Which buckets an isolated query needs is a matter of its very place, which no average tells.

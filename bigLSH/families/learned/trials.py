@@ -39,8 +39,11 @@ def draw(
         return points[np.sort(firsts)]
 
     most = min(data.live_rows // 12, max(64, _QUERY_BYTES // (8 * data.schema.values)))
-    usual = held_out(min(most, _USUAL[0]), 0)
-    added = held_out(min(most, 2 * _OTHER[0]), data.manifest.planned_rows)
+    count, planned = min(most, _USUAL[0]), data.manifest.planned_rows
+    # Later rows must not widen what counts as usual, as long as enough earlier ones are left.
+    usual = held_out(count * data.manifest.rows // planned, 0)
+    usual = (own if 2 * len(own := usual[usual < planned]) >= count else usual)[:count]
+    added = held_out(min(most, 2 * _OTHER[0]), planned)
     sets = [Trials(distinct(usual), True, _USUAL)]
     stored = rng.permutation(data.live_sample(min(most, _OTHER[0]), rng))
     for queries in made_up(distinct(stored), rng):

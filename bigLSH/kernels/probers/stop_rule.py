@@ -33,9 +33,10 @@ STATE = np.dtype(
 )
 # What the trials at one rank showed, for usual queries and then for hard ones: g, t, and the widest
 # reach and the least gap that they cover. A reach of many times home's radius is isolated, and a
-# query of little norm lies amid all the data.
+# query of little norm lies amid all the data. One that is far from home lies where no centre was
+# trained, however near its neighbours are.
 USUAL_GAP, THRESHOLD, WIDEST, LEAST_GAP = range(4)
-HARD, MOST_ISOLATED, LEAST_NORM, PARAMETERS = 4, 8, 9, 10
+HARD, MOST_ISOLATED, LEAST_NORM, FARTHEST_HOME, PARAMETERS = 4, 8, 9, 10, 11
 UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
@@ -88,7 +89,8 @@ class Evidence(StopRule):
         below, above = self.trials[min(int(place), last)], self.trials[min(int(place) + 1, last)]
         share, gap = place - int(place), state.to_home - reach
         # No usual trial has most of its near rows masked.
-        tier = HARD * (slot.refused > slot.admitted or state.norm < below[LEAST_NORM])
+        is_hard = slot.refused > slot.admitted or state.norm < below[LEAST_NORM]
+        tier = HARD * (is_hard or gap + unit > _between(below, above, FARTHEST_HOME, share))
         while True:
             threshold = _between(below, above, tier + THRESHOLD, share)
             is_seen = unit <= _between(below, above, tier + WIDEST, share)
