@@ -12,7 +12,7 @@ from bigLSH.cli.records import Lists, Records, flattened, holds_lists
 from bigLSH.errors import InvalidInput, MissingExtra
 
 _STRINGS_A_PIECE = 512  # one long string widens all those beside it
-_ROW_GROUP_BYTES = 8 << 20
+_ROW_GROUP_BYTES = 2 << 20  # pyarrow holds several times as much while it encodes one
 
 
 class _SpooledArray:
