@@ -110,8 +110,14 @@ class _Table:
         reading, texts = self.reading, [column.kind == "text" for column in points]
         if reading.shingle is not None:
             return
-        if any(texts) and reading.text_shingle:
-            raise HoldsText(self.name)
+        if reading.text_shingle:
+            if any(texts) or any(map(_is_blank_text, points)):
+                raise HoldsText(self.name)
+            if reading.kind != "sets" and all(column.kind == "empty" for column in points):
+                raise InvalidInput(
+                    f"{self.name}: the first rows have nothing in {names_of(points)}, which could "
+                    "be for texts or vectors; give --shingle 5 or --metric"
+                )
         if reading.kind == "sets" and all(texts):
             raise HoldsText(self.name)
         if reading.kind == "sets" and len(points) > 1:
@@ -145,6 +151,8 @@ class _Table:
         texts = [column for column in every if column.kind == "text"]
         wholes = self._wholes(every)
         numeric = [column for column in outer if column.kind in NUMERIC]
+        if self.reading.text_shingle and not wholes:
+            texts += filter(_is_blank_text, every)
         if self.reading.text_shingle and texts:
             self._weigh_text(texts, wholes, numeric)
         if self.reading.kind == "sets":
@@ -328,6 +336,11 @@ def _is_faint(column: Column) -> bool:
     first = next(iter(column.sample), None)
     bare = isinstance(first, str) and not cells.is_bracketed(first)
     return column.kind in ("list", "tokens") and (bare or bool(column.path))
+
+
+def _is_blank_text(column: Column) -> bool:
+    """Where the first rows have nothing in a column, only its name can tell."""
+    return column.kind == "empty" and plain(column.name) == "text"
 
 
 def _is_prose(column: Column) -> bool:

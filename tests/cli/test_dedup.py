@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bigLSH
@@ -39,6 +40,28 @@ def test_text_is_shingled_and_the_index_removed(biglsh):
 def test_text_in_a_table(biglsh, words, more):
     Path("docs.jsonl").write_text("\n".join(json.dumps({"text": text} | more) for text in TEXTS))
     assert groups(biglsh("dedup", "docs.jsonl", "-r", 0.2, *words)) == GROUPS
+
+
+@pytest.mark.parametrize("words", [[], ["--metric", "jaccard"], ["--column", "text"]])
+@pytest.mark.parametrize("later", [[], ["the river rose"]])
+@pytest.mark.parametrize("name", ["docs.csv", "docs.jsonl"])
+def test_texts_may_be_empty_in_all_the_first_rows(biglsh, name, later, words):
+    table = pd.DataFrame({"text": [""] * 300 + later, "year": 2020})
+    is_csv = name.endswith("csv")
+    Path(name).write_text(
+        table.to_csv(index=False) if is_csv else table.to_json(orient="records", lines=True)
+    )
+    expected = [(0, True)] + [(0, False)] * 299 + [(300, True)] * len(later)
+    assert groups(biglsh("dedup", name, "-r", 0.2, *words)) == expected
+
+
+def test_an_empty_column_is_not_guessed_at(biglsh, refusal):
+    Path("a.csv").write_text("id,body\n1,\n2,\n")
+    assert "nothing in 'body'" in refusal("dedup", "a.csv", "-r", 0.2, "--column", "body")
+    outcome = biglsh("dedup", "a.csv", "-r", 0.2, "--column", "body", "--shingle", 5)
+    assert groups(outcome) == [(1, True), (1, False)]
+    Path("b.csv").write_text('text,vector\n,"[1,2]"\n,"[5,2]"\n')
+    assert groups(biglsh("dedup", "b.csv", "-r", 0.2)) == [(0, True), (1, True)]
 
 
 def test_text_from_a_pipe(biglsh, monkeypatch):
