@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bigLSH.cli import cluster, flags, incoming, output
 from bigLSH.cli.query import in_pieces, is_quiet, values_a_batch
 from bigLSH.cli.records import Records
+from bigLSH.errors import Error
 
 
 def _terms(args: Namespace, info: dict[str, Any]) -> dict[str, Any]:
@@ -36,7 +38,10 @@ def join(args: Namespace) -> None:
         source, r = incoming.as_paths(args.source), getattr(args, "radius", None)
         blocks = index.join(source, r, ids=incoming.ids_file(args), **terms)
         empty: Records = {"source": np.zeros(0, np.int64), "id": ids, "distance": np.zeros(0)}
-        _write_pairs(args, blocks, empty, [*args.source, *incoming.files_of(args)])
+        files = list(args.source)
+        with suppress(Error):  # it may be an index, or lie on the workers' disks
+            files += incoming.files_of(args)
+        _write_pairs(args, blocks, empty, files)
 
 
 def neighbours(args: Namespace) -> None:

@@ -16,6 +16,16 @@ def test_join_prints_the_ids_of_both_sides(biglsh, small):
         assert sorted((own["source"], own["id"]) for own in records) == sorted(expected)
 
 
+def test_the_source_may_be_an_index_that_has_tables(biglsh, refusal):
+    Path("a.txt").write_text("the river rose\na cold front\n")
+    Path("b.txt").write_text("prices fall\nthe river rose\n")
+    for name in "ab":
+        biglsh("build", f"{name}.txt", name, "--shingle", 5)
+    assert biglsh("join", "a", "b", "-r", 0.1).records == [{"source": 1, "id": 0, "distance": 0}]
+    assert "is inside" in refusal("join", "a", "b", "-r", 0.1, "-o", "b/pairs.csv")
+    assert "no file matches" in refusal("join", "a", "c", "-r", 0.1)
+
+
 def test_join_never_writes_into_its_source(biglsh, refusal, small):
     Path("rows.csv").write_text(",".join(["1.5"] * 16) + "\n")
     assert "would overwrite" in refusal("join", small.index, "rows.csv", "-r", 1, "-o", "rows.csv")
