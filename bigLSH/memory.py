@@ -12,7 +12,7 @@ _MOST_BUFFERS = 1000 * MB  # larger ones gain nothing
 _MOST_BLOCK = 8 << 20
 _BYTES_A_THREAD = 16 * MB
 _MODEL_COPIES = 3  # while it is made, and then as it is read back
-_PAIR_BYTES = 320  # a pair is copied a few times, and its ids may be text
+_PAIR_BYTES = 160  # a pair is copied a few times
 _CHARACTER_BYTES = 46  # of a text, while it is read, shingled and compared
 
 
@@ -50,7 +50,7 @@ class Budget:
     @property
     def pairs(self) -> int:
         """That a join may hold."""
-        return max(1024, min(1 << 21, self.memory // _PAIR_BYTES))
+        return max(1024, min(1 << 21, self.room // _PAIR_BYTES))
 
     @property
     def by_row_bytes(self) -> int:

@@ -26,6 +26,7 @@ from bigLSH.store import disk
 from bigLSH.store.snapshot import Snapshot
 
 _BATCH, _ROW = 1 << 15, np.dtype(np.int64)
+_TEXTS_TOGETHER = 4096  # gathering them takes some words for each of their bytes
 
 
 def encoded(ids: np.ndarray) -> list[bytes]:
@@ -72,6 +73,9 @@ class Ids:
     def of(self, rows: np.ndarray) -> np.ndarray:
         if self._stored is None:
             return rows
+        if self.are_text and len(rows) > _TEXTS_TOGETHER:
+            starts = range(0, len(rows), _TEXTS_TOGETHER)
+            return np.concatenate([self.of(rows[at : at + _TEXTS_TOGETHER]) for at in starts])
         if self.are_text:
             found = self._stored.take(rows)
             data, offsets = found.values.tobytes(), found.offsets.tolist()

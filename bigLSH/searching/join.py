@@ -25,6 +25,7 @@ Blocks = Iterable[tuple[np.ndarray, Points]]  # rows or ids, and their points
 LEAST_BATCH, MOST_BATCH = 16, 1 << 14
 _CACHED_SHARE = 1 / 3  # of the machine's memory: points that take more may not stay in its cache
 _ROWS_A_READ = 16  # in order, for the cost of one that is scattered
+_STRING_BYTES, _TEXT_COPIES = 64, 8
 
 
 class Side(NamedTuple):
@@ -94,6 +95,14 @@ class Join:
             masked, most = self.request.selection.masked, max(1, size // (row_bytes + 64))
             yield ((rows, view.take(rows)) for rows in buckets.by_home(view, masked, most))
 
+    def in_pieces(self, ids_a_row: int, *columns: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """Of an answer in row numbers: so short that its ids fit in memory, if they are text."""
+        count, schema = len(columns[0]), self.view.schema
+        row_bytes = ids_a_row * (_STRING_BYTES + _TEXT_COPIES * schema.id_text_bytes)
+        step = max(1, self.budget.block_bytes // row_bytes if schema.text_ids else count)
+        for start in range(0, count, step):
+            yield [column[start : start + step] for column in columns]
+
     def apart_from(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts all but itself."""
         runs = np.arange(len(rows))[:, None] + np.arange(2)
@@ -123,8 +132,9 @@ def pairs(join: Join) -> Iterator[Pairs]:
         return join.later(rows, points, join.plan._replace(is_ordered=True))
 
     with join.by_bucket(join.plan) as blocks:
-        for earlier, rows, distances in _in_batches(join, blocks, join.rows, later):
-            yield join.view.ids.of(earlier), join.view.ids.of(rows), distances
+        for found in _in_batches(join, blocks, join.rows, later):
+            for earlier, rows, distances in join.in_pieces(2, *found):
+                yield join.view.ids.of(earlier), join.view.ids.of(rows), distances
 
 
 def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
@@ -135,8 +145,9 @@ def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
         return join.partners(ids, points, planned) if join.rows else ()
 
     with join.by_bucket(planned, Side(blocks, total)) as ordered:
-        for ids, rows, distances in _in_batches(join, ordered, total, partners):
-            yield ids, join.view.ids.of(rows), distances
+        for found in _in_batches(join, ordered, total, partners):
+            for ids, rows, distances in join.in_pieces(2, *found):
+                yield ids, join.view.ids.of(rows), distances
 
 
 def _in_batches(

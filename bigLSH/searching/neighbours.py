@@ -30,8 +30,10 @@ def neighbours(join: Join) -> Iterator[Neighbours]:
         advance = stack.enter_context(join.progress.phase("finding neighbours", join.rows))
         for rows, hits in answers:
             shape, edges = (len(rows), k), len(rows) * k
-            nearest = view.ids.of(hits.rows[:edges]).reshape(shape)
-            yield view.ids.of(rows), nearest, hits.distances[:edges].reshape(shape)
+            found = rows, hits.rows[:edges].reshape(shape), hits.distances[:edges].reshape(shape)
+            for own, nearest, distances in join.in_pieces(k + 1, *found):
+                ids = view.ids.of(nearest.ravel()).reshape(nearest.shape)
+                yield view.ids.of(own), ids, distances
             advance(len(rows))
 
 

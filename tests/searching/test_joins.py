@@ -136,6 +136,35 @@ def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options
     assert sum(work for work, _ in tallies) < 300 * count
 
 
+@pytest.mark.parametrize(
+    ("ask", "expected"),
+    [
+        (lambda index: index.pairs(0), 200 * 199 // 2),
+        (lambda index: index.join(np.ones((100, 2)), 0), 100 * 200),
+        (lambda index: index.neighbours(100), 200 * 100),
+    ],
+)
+def test_long_ids_are_streamed_within_memory(tmp_path, ask, expected):
+    ids, memory = [f"{row:0200}" for row in range(200)], 4_000_000
+    bigLSH.build(np.ones((200, 2), np.float32), tmp_path / "index", ids=ids)
+    index = bigLSH.open(tmp_path / "index", memory=memory)
+    blocks = [(a[:, None] if b.ndim > 1 else a, b) for a, b, _ in ask(index)]
+    found = [pair for block in blocks for pair in np.broadcast(*block)]
+    assert len(set(found)) == len(found) == expected and {b for _, b in found} <= set(ids)
+    tracemalloc.start()
+    try:
+        assert sum(b.size for _, b, _ in ask(index)) == expected
+        assert tracemalloc.get_traced_memory()[1] < memory
+    finally:
+        tracemalloc.stop()
+
+
+def test_many_text_ids_keep_their_order(tmp_path):
+    ids = [f"d{row}" for row in range(10_000)]
+    index = bigLSH.build(np.arange(10_000.0)[:, None], tmp_path / "index", ids=ids, radius=0.1)
+    assert index.search([-1.0], 10_000).ids.tolist() == ids
+
+
 def test_a_crowd_is_joined_within_memory(tmp_path):
     count, memory = 400_000, 4_000_000
     bigLSH.build(np.ones((count, 2), np.float32), tmp_path / "index", radius=0.01)
