@@ -145,7 +145,7 @@ def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options
     ],
 )
 def test_long_ids_are_streamed_within_memory(tmp_path, ask, expected):
-    ids, memory = [f"{row:0200}" for row in range(200)], 4_000_000
+    ids, memory = [f"{row:01000}" for row in range(200)], 4_000_000
     bigLSH.build(np.ones((200, 2), np.float32), tmp_path / "index", ids=ids)
     index = bigLSH.open(tmp_path / "index", memory=memory)
     blocks = [(a[:, None] if b.ndim > 1 else a, b) for a, b, _ in ask(index)]
