@@ -17,6 +17,7 @@ from bigLSH.errors import MissingExtra
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs.hashing import hash_shingles
 from bigLSH.kernels.request import ALL, NEAREST, Request
+from bigLSH.kernels.rows import as_rows, read_spans
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.metrics import METRICS, Metric
 from bigLSH.progress import Progress
@@ -68,6 +69,7 @@ def rehearse(
             ids = np.arange(len(points))[::-1]  # so that they need a table
             with build(points, folder, ids=ids, progress=False, **alike) as index:
                 _read(index, points[:_BATCH])
+            read_spans(as_rows(ids), ids[:0].copy(), np.empty((0, 2), np.int64))  # for string ids
             if metric.kind == "sets":
                 _shingle_and_join(Reader(Path(folder)).view())
             elif bucket_join.serves(view := Reader(Path(folder)).view()):
@@ -94,6 +96,7 @@ def _read(index: Any, queries: Any) -> None:
     list(index.pairs(r))
     list(index.neighbours(1, recall=1, threads=1))  # a batch that is large enough for a sieve
     index.get([0])
+    index.select(only=[0]).ids()
     index.verify()
 
 

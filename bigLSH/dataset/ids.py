@@ -5,7 +5,7 @@ are found through a table from a hash of the id to the row.
 """
 
 from hashlib import blake2b
-from itertools import pairwise, repeat
+from itertools import repeat
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.btree import PROBE, Tables
 from bigLSH.kernels.keys import KEY_BITS
 from bigLSH.kernels.request import NO_ROWS
-from bigLSH.kernels.rows import read_ids
+from bigLSH.kernels.rows import read_ids, read_spans
 from bigLSH.kernels.simd.compiler import specialised
 from bigLSH.kernels.stages import MOST_IN_RECORD
 from bigLSH.lazy import lazy
@@ -77,10 +77,12 @@ class Ids:
             starts = range(0, len(rows), _TEXTS_TOGETHER)
             return np.concatenate([self.of(rows[at : at + _TEXTS_TOGETHER]) for at in starts])
         if self.are_text:
-            found = self._stored.take(rows)
-            data, offsets = found.values.tobytes(), found.offsets.tolist()
+            terms = self._stored.rows, np.array(rows, _ROW), np.empty((len(rows), 2), _ROW)
+            if not specialised(read_spans, *terms)(*terms):
+                raise self._snapshot.damage()
+            data = self._stored.unchecked.values.data
             try:
-                texts = [data[a:b].decode("utf-8", "surrogatepass") for a, b in pairwise(offsets)]
+                texts = [str(data[a:b], "utf-8", "surrogatepass") for a, b in terms[-1].tolist()]
             except UnicodeDecodeError:
                 path = self._snapshot.folder / self._snapshot.manifest.columns[IDS[0]].name
                 raise disk.damaged(path, "is changed") from None

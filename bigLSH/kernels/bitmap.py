@@ -2,9 +2,22 @@
 
 import numpy as np
 
+from bigLSH.kernels.simd.compiler import kernel
+from bigLSH.kernels.simd.machine import popcount, trailing_zeros
 from bigLSH.kernels.simd.structs import Struct
 
 _BATCH = 1 << 16
+_USUAL_BITS = 3  # of a word: so many places are written in any case, which spares a branch
+
+
+@kernel
+def _set_bits(words: np.ndarray, places: np.ndarray) -> None:
+    count = 0
+    for at in range(len(words)):
+        word, found = words[at], popcount(words[at])
+        for i in range(max(found, _USUAL_BITS)):
+            places[count + i], word = 64 * at + trailing_zeros(word), word & word - 1
+        count += found
 
 
 class RowBitmap(Struct):
@@ -23,10 +36,11 @@ class RowBitmap(Struct):
         return self.bits[rows >> 3] >> (rows & 7) & 1 == 0
 
     def others(self) -> np.ndarray:
-        """The rows within its bytes that it lacks. Fast where it lacks few."""
-        places = np.flatnonzero(self.bits != 255)
-        bits = np.flatnonzero(np.unpackbits(~self.bits[places], bitorder="little").view(bool))
-        return places[bits >> 3] << 3 | bits & 7
+        """The rows within its bytes that it lacks."""
+        words = ~np.pad(self.bits, (0, -len(self.bits) % 8), constant_values=255).view(np.int64)
+        count = int(np.bitwise_count(words.view(np.uint64)).sum())
+        _set_bits(words, rows := np.empty(count + _USUAL_BITS, np.int64))
+        return rows[:count]
 
     def add(self, rows: np.ndarray) -> None:
         """Distinct rows that it lacks: adding their bits sets them, and is NumPy's fast way."""

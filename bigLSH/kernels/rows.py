@@ -92,6 +92,26 @@ def read_ids(stored: Rows, first: int, rows: np.ndarray, out: np.ndarray) -> boo
     return True
 
 
+@kernel
+def read_spans(stored: Rows, rows: np.ndarray, spans: np.ndarray) -> bool:
+    """Write where each of some ragged rows starts and ends. Tell whether they are intact."""
+    offsets = stored.offsets
+    for start in range(0, len(rows), READ_TOGETHER):
+        own = rows[start : start + READ_TOGETHER]
+        for i in range(len(own)):
+            if not 0 <= own[i] < len(offsets) - 1:
+                return False
+            prefetch(stored.address(own[i]))
+        stored.read_ahead(own, 1)
+        for i in range(len(own)):
+            first, end = offsets[own[i]], offsets[own[i] + 1]
+            is_within = 0 <= first <= end <= len(stored.data)
+            if not (is_within and stored.are_intact(own[i], own[i] + 1)):
+                return False
+            spans[start + i, 0], spans[start + i, 1] = first, end
+    return True
+
+
 def as_buffers(points: Points) -> tuple[np.ndarray, np.ndarray]:
     """The `data` and `offsets` of Rows."""
     if isinstance(points, Sets):

@@ -14,6 +14,7 @@ def test_a_bitmap_agrees_with_an_array_of_booleans(rng, rows, dtype):
         bitmap.add(part.astype(dtype))
     assert np.array_equal(bitmap.bits, np.packbits(held, bitorder="little"))
     assert np.array_equal(bitmap.lacks(np.arange(rows, dtype=dtype)), ~held)
+    assert np.array_equal(bitmap.others(), np.flatnonzero(~np.r_[held, np.zeros(-rows % 8, bool)]))
     for row in (*range(min(rows, 300) + 20), 2**32 - 1):
         assert exposed(RowBitmap.has)(bitmap, row) == (row < rows and held[row])
 
