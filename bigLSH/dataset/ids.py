@@ -77,12 +77,12 @@ class Ids:
             starts = range(0, len(rows), _TEXTS_TOGETHER)
             return np.concatenate([self.of(rows[at : at + _TEXTS_TOGETHER]) for at in starts])
         if self.are_text:
-            terms = self._stored.rows, np.array(rows, _ROW), np.empty((len(rows), 2), _ROW)
-            if not specialised(read_spans, *terms)(*terms):
+            asked = self._stored.rows, np.array(rows, _ROW), np.empty((len(rows), 2), _ROW)
+            if not specialised(read_spans, *asked)(*asked):
                 raise self._snapshot.damage()
             data = self._stored.unchecked.values.data
             try:
-                texts = [str(data[a:b], "utf-8", "surrogatepass") for a, b in terms[-1].tolist()]
+                texts = [str(data[a:b], "utf-8", "surrogatepass") for a, b in asked[-1].tolist()]
             except UnicodeDecodeError:
                 path = self._snapshot.folder / self._snapshot.manifest.columns[IDS[0]].name
                 raise disk.damaged(path, "is changed") from None
