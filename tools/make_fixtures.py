@@ -40,13 +40,13 @@ def make_one_of_each_family() -> None:
     FOLDER.mkdir(parents=True)
     rng = np.random.default_rng(0)
     vectors = rng.integers(-100, 100, (1200, 8)).tolist()
-    few, numbers, small = vectors[:500], list(range(500)), {"n_tables": 2}
-    words = [" ".join(f"{word:x}" for word in row) for row in rng.integers(4096, size=(500, 3))]
+    few, numbers, small = vectors[:800], list(range(800)), {"n_tables": 2}
+    words = [" ".join(f"{word:x}" for word in row) for row in rng.integers(4096, size=(800, 3))]
     make("learned", vectors, list(range(1200)), "float32")
     make("e2lsh", few, [f"né {row}" for row in numbers], "float16", radius=5, **small)
     make("crosspolytope", few, numbers, "float64", metric="cosine", radius=0.01, **small)
     make("cauchy", few, numbers[::-1], "int8", metric="manhattan", radius=9, **small)
-    bits = rng.integers(2, size=(500, 45)).tolist()
+    bits = rng.integers(2, size=(800, 45)).tolist()
     make("bitsampling", bits, numbers, "uint8", metric="hamming", radius=2, **small)
     make("minhash", words, numbers, metric="jaccard", shingle=4, radius=0.1, **small)
     bigLSH.NearFilter.build(np.array(vectors[3:], "float32"), radius=1, c=8).save(FOLDER / "filter")

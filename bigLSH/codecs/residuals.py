@@ -108,6 +108,10 @@ class ResidualCodec(Codec):
         if len(postings):
             yield int(postings[-1]) | LAST_ROW, self.record(postings, payloads)
 
+    @property
+    def posting_bytes(self) -> int:
+        return 4 * self.payload_words
+
     def table_bytes(self, postings: int) -> int:
-        posting = 4 * self.payload_words
+        posting = self.posting_bytes
         return postings * posting + self.buckets * (LANES // 2 * posting + 2048)

@@ -424,6 +424,12 @@ class SignBlocks(ResidualCodec):
         most = min(MOST_IN_RECORD, _RECORD_BYTES // (4 * self.payload_words))
         self.record_rows = max(LANES, most & -LANES)
 
+    @property
+    def posting_bytes(self) -> int:
+        """On average: every other one is at home, and has a bound and a sketch too."""
+        sketch = 4 * (self.payload_words - _SIGNS) - self.dim // 2
+        return self._entry_bytes + 4 + self.dim // 8 + (1 + (sketch and sketch + 4)) // 2
+
     def encode(self, residuals: np.ndarray, vectors: np.ndarray, block: int) -> np.ndarray:
         """The payloads of rotated rows. For rows at home, `block` is that of the rotation."""
         payloads = np.zeros((len(residuals), self.payload_words), np.uint32)

@@ -79,7 +79,7 @@ class Ids:
         if self.are_text:
             asked = self._stored.rows, np.array(rows, _ROW), np.empty((len(rows), 2), _ROW)
             if not specialised(read_spans, *asked)(*asked):
-                raise self._snapshot.damage()
+                raise self._snapshot.damage(self._snapshot.manifest.columns[IDS[1]].name)
             data = self._stored.unchecked.values.data
             try:
                 texts = [str(data[a:b], "utf-8", "surrogatepass") for a, b in asked[-1].tolist()]

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bigLSH.kernels.shingles import hash_windows
 from bigLSH.sets import places_of, starts_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -34,6 +33,8 @@ def hash_strings(strings: Sequence[str]) -> np.ndarray:
 
 def hash_shingles(texts: Sequence[str], words: bool, span: int) -> tuple[np.ndarray, np.ndarray]:
     """The hashes of all shingles, text after text, and how many each text has."""
+    from bigLSH.kernels.shingles import hash_windows  # other input needs no compiler
+
     units, lengths = _words(texts) if words else _code_points(texts)
     counts = np.maximum(lengths - span + 1, lengths > 0)
     hashes = np.empty(counts.sum(), np.uint64)

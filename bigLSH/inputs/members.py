@@ -14,7 +14,6 @@ from bigLSH.inputs.hashing import hash_shingles, hash_strings
 from bigLSH.inputs.limits import MAX_LINE, too_long
 from bigLSH.inputs.parts import Faults, batched, shown
 from bigLSH.inputs.reading import Reading, flag, parse_shingle
-from bigLSH.kernels.shingles import drop_repeats
 from bigLSH.sets import Sets, concatenate, starts_of
 
 _BATCH_BYTES = 1_000_000  # stays in cache
@@ -47,6 +46,8 @@ def is_collection(row: Any) -> bool:
 
 def sorted_sets(values: np.ndarray, counts: np.ndarray) -> Sets:
     """Sets from consecutive runs of `values`, which is sorted in place."""
+    from bigLSH.kernels.shingles import drop_repeats  # other input needs no compiler
+
     offsets = starts_of(counts)
     for start, end in pairwise(offsets.tolist()):  # many times faster than one lexsort
         values[start:end].sort()

@@ -21,8 +21,9 @@ from bigLSH.searching.view import View
 Queries = tuple[np.ndarray, np.ndarray]  # as `as_buffers` gives them
 
 _MOST_CANDIDATES = 1 << 20
-_WAVE_BYTES = 8 << 20  # of probe states
-_WARM_WAVE, _MOST_WAVE = 8, 256  # a long wave saves disk reads, and a short one stays in cache
+_WAVE_BYTES = 8 << 20  # of probe states and probes
+# A long wave saves disk reads, and a short one stays in cache.
+_WARM_WAVE, _PROOF_WAVE, _COLD_WAVE = 8, 48, 256
 
 
 def new_ranker(view: View, request: Request) -> Ranker:
@@ -94,8 +95,9 @@ class Workspace:
         if family is None or not family.slot_bytes:
             return 1
         each = 8 * LEAST_ROOM + 32 * (1024 if request.wanted == ALL else request.k)
-        wanted = _MOST_WAVE if is_cold or request.guarantee else _WARM_WAVE
-        return max(1, min(wanted, _WAVE_BYTES // family.slot_bytes, self._room // each))
+        wanted = _COLD_WAVE if is_cold else _PROOF_WAVE if request.guarantee else _WARM_WAVE
+        slot_bytes = family.slot_bytes + MOST_PROBES * PROBE.itemsize
+        return max(1, min(wanted, _WAVE_BYTES // slot_bytes, self._room // each))
 
     def _new_search(self, rule: Rule, slots: int) -> Search:
         view, family, room = self._view, self._view.family, self._room

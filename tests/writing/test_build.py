@@ -240,8 +240,8 @@ def test_learned_buckets_hold_each_row_once_at_home_and_at_most_once_more_as_doc
     for filed_under, record in records(folder, parts_of(folder)["tables 0"], 0):
         count, at_home = struct.unpack_from("<II", record)
         first = 48 + -(-at_home // 64) * 64 + -(-count // 16) * (64 + 2 * dim)
-        entries = np.frombuffer(record, "<u4", offset=first)
-        rows = entries.reshape(count, 3 + 3 * dim // 32)[:, 0].tolist()
+        entries = np.frombuffer(record, "<u4", count * (3 + 3 * dim // 32), first)
+        rows = entries.reshape(count, -1)[:, 0].tolist()
         assert filed_under & 0xFFFFFFFF == 0xFFFFFFFF and len(set(rows)) == count
         homes += rows[:at_home]
         seconds += rows[at_home:]

@@ -120,7 +120,10 @@ class Calibration:
             for case in within if by_radius else nearest:
                 gaps, units, isolation, norms = case.evidence
                 is_rare = (units > row[WIDEST]) | (gaps < row[LEAST_GAP])
-                is_rare |= (norms < row[LEAST_NORM]) | ((gaps + 1) * units > row[FARTHEST_HOME])
+                is_rare |= norms < row[LEAST_NORM]
+                # A query that points only partly along a drift can look usual, and miss as much.
+                if is_hard or not case.trials.is_drifted:
+                    is_rare |= (gaps + 1) * units > row[FARTHEST_HOME]
                 tried = (is_rare == is_hard) & (isolation <= row[MOST_ISOLATED])
                 if tried.any():
                     _raise(fitted, self._trial(case, tried, row[HARD * is_hard + USUAL_GAP]))

@@ -21,6 +21,7 @@ class Trials(NamedTuple):
     is_usual: bool
     counts: np.ndarray  # how many are tried at each rank
     is_real: bool = True
+    is_drifted: bool = False
 
 
 def draw(
@@ -51,7 +52,7 @@ def draw(
     if len(added) >= _LEAST_ADDED:
         sets.append(Trials(distinct(added), False, 2 * _OTHER))
         further = along_drift(sets[-1].queries[: _OTHER[0]], sets[0].queries, rng)
-        sets.append(Trials(further, False, _OTHER, is_real=False))
+        sets.append(Trials(further, False, _OTHER, is_real=False, is_drifted=True))
     if len(given := data.given_queries(MOST_GIVEN)):
         sets.append(Trials(rng.permutation(given), False, _USUAL))
     return sets, np.union1d(usual, added)
