@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from bigLSH.kernels.btree import PROBE
-from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
+from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates, sparsely_used
 from bigLSH.kernels.ordering import DIGITS
 from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NO_ROWS, Request
@@ -112,11 +112,11 @@ class Workspace:
             view.manifest.rows,
             np.zeros(slots, SLOT),
             self._candidates,
-            np.empty(slots * MOST_PROBES, PROBE),
+            sparsely_used(slots * MOST_PROBES, PROBE),
             np.empty(MOST_PROBES, PROBE),
             np.empty(2 * slots * MOST_PROBES + DIGITS, np.int64),
             np.empty(MOST_IN_RECORD, np.int64),
-            np.empty(2 * max(room, MOST_IN_RECORD) + DIGITS, np.int64),
+            sparsely_used(2 * max(room, MOST_IN_RECORD) + DIGITS, np.int64),
             np.empty((2, BATCH), np.int64),
             np.empty((2, BATCH), np.float32),
         )
