@@ -65,7 +65,8 @@ class Candidates(Struct):
 
     @classmethod
     def with_room(cls, size: int) -> "Candidates":
-        return cls(*map(sparsely_used, (size, 2 * size, size), (CANDIDATE, "u4", "i8")))
+        met, seen = sparsely_used(size, CANDIDATE), sparsely_used(2 * size, np.uint32)
+        return cls(met, seen, sparsely_used(size, np.int64))
 
     @step
     def clear(self, slot: np.record, expected: int) -> None:
