@@ -60,7 +60,7 @@ def test_an_answer_is_that_of_a_lone_query_on_a_fresh_index(case, method, rank):
     assert ask(index, queries) == alone
     assert ask(index, queries[::-1], threads=3) == alone[::-1]
     for wave in (3, 256):
-        with patch.multiple(workspace, _WARM_WAVE=wave, _MOST_WAVE=wave):
+        with patch.multiple(workspace, _WARM_WAVE=wave, _PROOF_WAVE=wave, _COLD_WAVE=wave):
             assert ask(index, queries[5:] + queries[:9]) == alone[5:] + alone[:9]
     index.search(queries, 7, recall=0.6, exclude=range(100))
     index.within(queries[:9], float(radius), guarantee=True, timeout=0)
