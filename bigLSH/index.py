@@ -16,9 +16,9 @@ from bigLSH import checks, info, options, warming
 from bigLSH.errors import InvalidInput, NotEnoughMemory, ReadOnly, WrongType
 from bigLSH.families.learned.trials import MOST_GIVEN
 from bigLSH.fields.names import ALL_FIELDS, ID, chosen_names
-from bigLSH.inputs import MAX_K, Reading, as_ids, as_queries, open_source, unpacked
+from bigLSH.inputs import Reading, as_ids, as_queries, open_source, unpacked
 from bigLSH.inputs.opening import named_paths
-from bigLSH.kernels.request import ALL, ANY, NEAREST
+from bigLSH.kernels.request import ALL, ANY
 from bigLSH.lazy import lazy
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.options import AddOptions, BuildOptions, JobOptions, ReadingOptions, spelled_out
@@ -26,7 +26,7 @@ from bigLSH.progress import Progress
 from bigLSH.resources import DEFAULT_MEMORY, format_size, memory_cap, parse_size, thread_count
 from bigLSH.results import Result, as_table
 from bigLSH.searching import dedup, engine, other_side
-from bigLSH.searching.asking import Asking, deadline_of, radius_of
+from bigLSH.searching.asking import Asking, deadline_of, radius_of, search_terms
 from bigLSH.searching.join import Pairs, across, pairs
 from bigLSH.searching.narrowing import Subset
 from bigLSH.searching.neighbours import Neighbours, neighbours
@@ -141,15 +141,19 @@ class Index:
         timeout: float | None = None,
     ) -> Result:
         """The k nearest rows. With `c`, each may be up to c times further than the true one."""
+        is_plain = where is only is exclude is exclude_each is fields is timeout is None
+        if is_plain and type(q) is np.ndarray and q.ndim == 1:
+            found = self._asking.alone(self._reader.view(), q, k, c, recall, guarantee, threads)
+            if found is not None:
+                return found
         deadline = deadline_of(timeout)
         view, batch, single = self._prepare(q)
-        k, c = checks.whole("k", k, 1, MAX_K), factor(view.settings.metric, c)
-        terms = NEAREST, k, math.inf, c, recall, guarantee, threads
+        terms = search_terms(view, k, c, recall, guarantee, threads)
         asked = where, only, exclude, exclude_each, fields
         try:
             return self._asking.ask(view, batch, single, plan_search, terms, deadline, asked)
         except MemoryError:
-            size = format_size(16 * k * len(batch))
+            size = format_size(16 * terms[1] * len(batch))
             raise NotEnoughMemory(f"the answer takes {size}; ask in smaller batches") from None
 
     def within(
@@ -233,8 +237,8 @@ class Index:
         threads: int | None = None,
     ) -> Iterator[Neighbours]:
         """Blocks of (ids, neighbour ids, distances): each row's k nearest others, nearest first."""
-        terms = NEAREST, checks.whole("k", k, 1, MAX_K), math.inf, 1.0, recall, guarantee, threads
         view = self._reader.view()
+        terms = search_terms(view, k, 1.0, recall, guarantee, threads)
         return neighbours(self._asking.for_every_row(view, terms, where, only, exclude))
 
     @spelled_out

@@ -17,6 +17,8 @@ STAT_NAMES = ("probes", "postings", "fetched", "far")
 class Stats(dict[str, Any]):
     """`probes`, `postings`, `fetched` and `far`, as keys or as attributes."""
 
+    __slots__ = ()
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
@@ -169,18 +171,18 @@ class Answers:
         return rows
 
     def as_each(self) -> list[Result]:
-        columns = self.counts.cumsum(), self.counts, self.strengths, self.recalls, *self.stats
-        fields = None if self.fields is None else FieldValues.of(self.fields)
-        return [
-            Result(
-                self.ids[end - count : end],
-                self.distances[end - count : end],
-                PROMISES[strength],
-                recall,
-                Stats(probes=probes, postings=postings, fetched=fetched, far=far),
-                fields.part(end - count, count) if fields else _NO_FIELDS,
-            )
-            for end, count, strength, recall, probes, postings, fetched, far in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
+        ends = self.counts.cumsum().tolist()
+        runs = list(map(slice, [0, *ends], ends))
+        columns: list[Any] = [
+            map(self.ids.__getitem__, runs),
+            map(self.distances.__getitem__, runs),
+            map(PROMISES.__getitem__, self.strengths.tolist()),
+            self.recalls.tolist(),
+            [
+                Stats(probes=probes, postings=postings, fetched=fetched, far=far)
+                for probes, postings, fetched, far in zip(*self.stats.tolist(), strict=True)
+            ],
         ]
+        if self.fields is not None and (fields := FieldValues.of(self.fields)):
+            columns.append([fields.part(run.start, run.stop - run.start) for run in runs])
+        return list(map(Result, *columns))

@@ -26,7 +26,7 @@ from bigLSH.store import disk
 from bigLSH.store.snapshot import Snapshot
 
 _BATCH, _ROW = 1 << 15, np.dtype(np.int64)
-_TEXTS_TOGETHER = 4096  # gathering them takes some words for each of their bytes
+_TEXTS_TOGETHER = 4096  # their spans, as Python's lists, take twice the room of short ids
 
 
 def encoded(ids: np.ndarray) -> list[bytes]:
@@ -89,7 +89,7 @@ class Ids:
             return np.array(texts, object)
         terms = self._stored.rows, self._implicit, np.array(rows, _ROW), np.empty(len(rows), _ROW)
         if not specialised(read_ids, *terms)(*terms):
-            raise self._snapshot.damage()
+            raise self._snapshot.damage(self._snapshot.manifest.columns[IDS[0]].name)
         return terms[-1]
 
     def _comparable(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

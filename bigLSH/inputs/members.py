@@ -99,7 +99,14 @@ def _from_matrix(matrix: np.ndarray, name: str) -> Sets:
     return sorted_sets(matrix.astype(np.int64).ravel(), np.full(len(matrix), matrix.shape[1]))
 
 
+def _is_integer_array(row: Any) -> bool:
+    return type(row) is np.ndarray and row.ndim == 1 and row.dtype.kind == "i"
+
+
 def _from_collections(rows: list, faults: Faults, name: str) -> Sets:
+    if len(rows) and all(map(_is_integer_array, rows)):
+        counts = np.fromiter(map(len, rows), np.int64, len(rows))
+        return sorted_sets(np.concatenate(list(rows), dtype=np.int64), counts)
     rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
     if any(isinstance(row, str) for row in rows) and not any(map(is_collection, rows)):
         raise HoldsText(name)

@@ -18,8 +18,9 @@ from bigLSH.inputs.source import Source
 from bigLSH.sets import Points, Sets, concatenate
 
 _BLOCK_BYTES = 16_000_000
-_SERIAL_BLAS_VALUES, _WIDE = 8192, np.dtype(np.float64)
-_SQUARED_LIMIT = MAX_MAGNITUDE**2
+_WIDE = np.dtype(np.float64)
+SERIAL_BLAS_VALUES = 8192
+SQUARED_LIMIT = MAX_MAGNITUDE**2
 
 
 def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]:
@@ -33,9 +34,9 @@ def as_queries(q: Any, reading: Reading, dim: int | None) -> tuple[Points, bool]
             if q.shape[-1] == dim and q.dtype.kind in "fiu":
                 batch = (q[None] if q.ndim == 1 else q).astype(_WIDE, "C")
                 # BLAS is quickest for one query, but on many it leaves its threads spinning.
-                small = batch.size <= _SERIAL_BLAS_VALUES
+                small = batch.size <= SERIAL_BLAS_VALUES
                 squares = np.vdot(batch, batch) if small else np.einsum("ij,ij->", batch, batch)
-                if squares < _SQUARED_LIMIT:
+                if squares < SQUARED_LIMIT:
                     return batch, q.ndim == 1
         elif reading.kind == "bits" and (bits := _plain_bits(q, reading.packed, dim)) is not None:
             return bits, q.ndim == 1

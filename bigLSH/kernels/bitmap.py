@@ -35,10 +35,15 @@ class RowBitmap(Struct):
             return np.ones(len(rows), bool)
         return self.bits[rows >> 3] >> (rows & 7) & 1 == 0
 
-    def others(self) -> np.ndarray:
-        """The rows within its bytes that it lacks."""
+    def count_others(self) -> int:
+        words, rest = np.split(self.bits, [len(self.bits) // 8 * 8])
+        ones = int(np.bitwise_count(words.view(np.uint64)).sum()) + int.from_bytes(rest).bit_count()
+        return 8 * len(self.bits) - ones
+
+    def others(self, count: int | None = None) -> np.ndarray:
+        """The rows within its bytes that it lacks, whose `count` may be known."""
         words = ~np.pad(self.bits, (0, -len(self.bits) % 8), constant_values=255).view(np.int64)
-        count = int(np.bitwise_count(words.view(np.uint64)).sum())
+        count = self.count_others() if count is None else count
         _set_bits(words, rows := np.empty(count + _USUAL_BITS, np.int64))
         return rows[:count]
 

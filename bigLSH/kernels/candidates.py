@@ -1,11 +1,9 @@
 """The rows that each query of a wave has met, between their codes and their exact distances."""
 
-import mmap
-
 import numpy as np
-from numpy.typing import DTypeLike
 
 from bigLSH.kernels.heap import entry, priority_of, push, replace_least
+from bigLSH.kernels.paging import sparsely_used
 from bigLSH.kernels.simd.compiler import inline, step
 from bigLSH.kernels.simd.machine import address_of, prefetch
 from bigLSH.kernels.simd.structs import Struct
@@ -28,15 +26,6 @@ SLOT = np.dtype(
 )
 _FIRST_SET_SLOTS = 1024
 LEAST_ROOM = _FIRST_SET_SLOTS // 2
-_HUGE_BYTES = 4 << 20
-
-
-def sparsely_used(count: int, dtype: DTypeLike) -> np.ndarray:
-    """Zeros. NumPy gives a large array huge pages, of which one touched byte takes a whole one."""
-    size = count * np.dtype(dtype).itemsize
-    if size < _HUGE_BYTES:
-        return np.zeros(count, dtype)
-    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype)
 
 
 @inline

@@ -1,12 +1,12 @@
-"""Sorting by the high half: probes into the order of the file, and rows by their promise."""
+"""Sorting: probes into the order of the file, rows by their promise, and hits by distance."""
 
 import numpy as np
 
-from bigLSH.kernels.simd.compiler import step
+from bigLSH.kernels.simd.compiler import inline, step
 from bigLSH.kernels.simd.machine import leading_zeros
 
 DIGITS = 256
-_MOST_INSERTED = 48
+_MOST_INSERTED, _MOST_HITS_INSERTED = 48, 12
 
 
 @step
@@ -38,3 +38,42 @@ def sort_by_key(postings: np.ndarray, scratch: np.ndarray, bits: int) -> None:
             postings[starts[digit]] = scratch[i]
             starts[digit] += 1
         shift += 8
+
+
+@inline
+def is_after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
+
+
+@step
+def sort_by_distance(rows: np.ndarray, distances: np.ndarray, count: int) -> None:
+    """Ascending, ties in row order: a quicksort whose partition has no branch.
+
+    In place of a stack, a pivot's row is inverted until all before it are sorted.
+    """
+    low, high, chance = 0, count, 1
+    while low < count:
+        if high - low > _MOST_HITS_INSERTED:
+            chance = chance * 6364136223846793005 + 1442695040888963407
+            pick, middle = low + ((chance >> 33 & 0x7FFFFFFF) * (high - low) >> 31), low
+            pivot_row, pivot, high = rows[pick], distances[pick], high - 1
+            rows[pick], distances[pick] = rows[high], distances[high]
+            for i in range(low, high):
+                row, distance = rows[i], distances[i]
+                rows[i], distances[i] = rows[middle], distances[middle]
+                rows[middle], distances[middle] = row, distance
+                middle += is_after(pivot, pivot_row, distance, row)
+            rows[high], distances[high] = rows[middle], distances[middle]
+            rows[middle], distances[middle], high = ~pivot_row, pivot, middle
+            continue
+        for i in range(low + 1, high):
+            row, distance, place = rows[i], distances[i], i
+            while place > low and is_after(distances[place - 1], rows[place - 1], distance, row):
+                rows[place], distances[place] = rows[place - 1], distances[place - 1]
+                place -= 1
+            rows[place], distances[place] = row, distance
+        if high < count:
+            rows[high] = ~rows[high]
+        low = high = high + 1
+        while high < count and rows[high] >= 0:
+            high += 1

@@ -1,4 +1,4 @@
-"""Reading mapped files in batches, whether they are in the page cache or not.
+"""Pages: of scratch, and of mapped files that are read in batches, from the page cache or not.
 
 A system call for each read would double the time of a warm query. So two reads of a batch are
 timed, and only a slow one turns the calls on, for that batch and the next few.
@@ -7,6 +7,7 @@ timed, and only a slow one turns the calls on, for that batch and the next few.
 import mmap
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.machine import clock, load8, touch, will_need
@@ -15,6 +16,15 @@ _PAGE = mmap.PAGESIZE
 _DISK_NANOSECONDS = 25_000  # no read from memory takes this long, and no read from disk less
 _COLD_BATCHES = 64
 _PIECE_BYTES = 128 << 10  # the system may ignore what a single call asks beyond this
+_HUGE_BYTES = 4 << 20
+
+
+def sparsely_used(count: int, dtype: DTypeLike) -> np.ndarray:
+    """Zeros. NumPy gives a large array huge pages, of which one touched byte takes a whole one."""
+    size = count * np.dtype(dtype).itemsize
+    if size < _HUGE_BYTES:
+        return np.zeros(count, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype)
 
 
 @step

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bigLSH.kernels.distances import Distance
+from bigLSH.kernels.ordering import is_after, sort_by_distance
 from bigLSH.kernels.request import ALL, Request
 from bigLSH.kernels.rows import Rows
-from bigLSH.kernels.simd.compiler import inline, step
+from bigLSH.kernels.simd.compiler import step
 from bigLSH.kernels.simd.structs import Struct
 
 # `method` is the place, in the list of those tried, of the one that gave the `outcome`.
@@ -21,7 +22,7 @@ UNANSWERED, ANSWERED, GAVE_UP, DAMAGED = range(4)
 
 
 class Hits(NamedTuple):
-    """Query i owns the slots from starts[i] to starts[i + 1]: a max-heap until it is sorted.
+    """Query i owns the slots from starts[i] to starts[i + 1]: once full, a max-heap until sorted.
 
     When ALL are wanted, the count goes on past the slots, and so tells how many are needed.
     """
@@ -30,11 +31,6 @@ class Hits(NamedTuple):
     distances: np.ndarray
     starts: np.ndarray
     stats: np.ndarray
-
-
-@inline
-def _after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
 
 
 class Ranker(Struct):
@@ -62,13 +58,13 @@ class Ranker(Struct):
         return self.request.limit_for(query)
 
     @step
-    def _sink(self, start: int, size: int, row: int, distance: float) -> None:
-        rows, distances, place = self.rows[start:], self.distances[start:], 0
+    def _sink(self, start: int, size: int, place: int, row: int, distance: float) -> None:
+        rows, distances = self.rows[start:], self.distances[start:]
         while 2 * place + 1 < size:
             child = 2 * place + 1
             other = min(child + 1, size - 1)
-            child += _after(distances[other], rows[other], distances[child], rows[child])
-            if not _after(distances[child], rows[child], distance, row):
+            child += is_after(distances[other], rows[other], distances[child], rows[child])
+            if not is_after(distances[child], rows[child], distance, row):
                 break
             rows[place], distances[place] = rows[child], distances[child]
             place = child
@@ -78,28 +74,19 @@ class Ranker(Struct):
     def offer(self, query: int, row: int, distance: float) -> None:
         """Add a row that is within the query's bound."""
         start, stats = self.starts[query], self.stats[query]
-        rows, distances, place = self.rows[start:], self.distances[start:], stats.count
-        if self.is_full(query):
-            slots = self.starts[query + 1] - start
-            stats.count += self.request.wanted == ALL
-            if slots and _after(distances[0], rows[0], distance, row):
-                self._sink(start, slots, row, distance)
-            return
-        while place:
-            parent = (place - 1) >> 1
-            if not _after(distance, row, distances[parent], rows[parent]):
-                break
-            rows[place], distances[place] = rows[parent], distances[parent]
-            place = parent
-        rows[place], distances[place] = row, distance
-        stats.count += 1
-
-    @step
-    def sort(self, query: int) -> None:
-        """Turn a query's heap into ascending order, ties in row order."""
-        start = self.starts[query]
         rows, distances = self.rows[start:], self.distances[start:]
-        for last in range(min(self.stats[query].count, self.starts[query + 1] - start) - 1, 0, -1):
-            row, distance = rows[last], distances[last]
-            rows[last], distances[last] = rows[0], distances[0]
-            self._sink(start, last, row, distance)
+        slots = self.starts[query + 1] - start
+        if stats.count >= slots:
+            stats.count += self.request.wanted == ALL
+            if slots and is_after(distances[0], rows[0], distance, row):
+                self._sink(start, slots, 0, row, distance)
+            return
+        rows[stats.count], distances[stats.count] = row, distance
+        stats.count += 1
+        for place in range(slots // 2 - 1 if stats.count == slots else -1, -1, -1):
+            self._sink(start, slots, place, rows[place], distances[place])
+
+    def sort(self, query: int) -> None:
+        start = self.starts[query]
+        count = min(self.stats[query].count, self.starts[query + 1] - start)
+        sort_by_distance(self.rows[start:], self.distances[start:], count)

@@ -10,17 +10,21 @@ import numpy as np
 from bigLSH import checks
 from bigLSH.errors import InvalidInput, WrongType
 from bigLSH.fields.names import chosen_names
+from bigLSH.inputs import MAX_K
 from bigLSH.inputs.ids import as_id_lists
 from bigLSH.kernels.request import ALL, NEAREST, NEVER, Request
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
 from bigLSH.resources import now
+from bigLSH.results import Result
 from bigLSH.searching import engine, queries
 from bigLSH.searching.filters import Passing
 from bigLSH.searching.join import Join
+from bigLSH.searching.lone import Lone
 from bigLSH.searching.narrowing import Narrowing
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
+from bigLSH.settings import factor
 
 Planner = Callable[..., engine.Plan]
 # A call's arguments before they are checked, as the key of its plan: wanted, k, limit, c, recall,
@@ -59,6 +63,22 @@ class Asking:
         planned = self._plan(view, planner, terms, passing, deadline)
         return queries.results(view, planned, batch, single, names, not passing or passing.is_whole)
 
+    def alone(self, view: View, q: np.ndarray, *given: Any) -> Result | None:
+        """`search` by the short way, if it can. `given` are those of `search_terms`."""
+        try:
+            idle = view.lones(*given)
+            lone = idle.pop()
+        except TypeError:  # what has no hash is refused elsewhere
+            return None
+        except IndexError:
+            terms = search_terms(view, *given)
+            if not Lone.serves(view, terms[1]):
+                return None
+            lone = Lone(view, self._plan(view, queries.plan_search, terms, None, NEVER))
+        found = lone.search(view, q)
+        idle.append(lone)
+        return found
+
     def join(
         self, view: View, r: Any, recall: Any, guarantee: Any, threads: Any, *filters: Any
     ) -> Join:
@@ -95,6 +115,11 @@ class Asking:
                 plans.clear()
             plans[key] = planned
         return planned
+
+
+def search_terms(view: View, k: Any, c: Any, recall: Any, guarantee: Any, threads: Any) -> Terms:
+    k, c = checks.whole("k", k, 1, MAX_K), factor(view.settings.metric, c)
+    return NEAREST, k, math.inf, c, recall, guarantee, threads
 
 
 def deadline_of(timeout: Any) -> int:

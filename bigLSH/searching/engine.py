@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bigLSH import costs
 from bigLSH.families.base import Method
+from bigLSH.kernels.paging import sparsely_used
 from bigLSH.kernels.ranking import DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
-from bigLSH.kernels.request import ALL, NEVER, Request
+from bigLSH.kernels.request import ALL, NEVER, NO_ROWS, Request
 from bigLSH.kernels.rows import as_buffers, as_rows
 from bigLSH.resources import map_ahead, now
 from bigLSH.searching import ragged, scanning
@@ -19,7 +20,8 @@ from bigLSH.searching.workspace import Queries, Workspace
 from bigLSH.sets import Points, starts_of
 
 _LEAST_A_THREAD, _MOST_GROWTH = 8, 64
-_LEAST_SLOTS, _FIRST_SLOTS = 16, 1 << 18
+_LEAST_SLOTS, _FIRST_SLOTS, _MOST_SLOTS = 16, 1 << 18, 1 << 22
+_LEAST_SAMPLED, _SAMPLED, _SPARE = 512, 16, 8
 _LONE_SLOTS = _FIRST_SLOTS // 16
 _FIRST, _ROW = np.zeros(1, np.int64), np.dtype(np.int64)
 
@@ -68,26 +70,28 @@ def answer(view: View, queries: Points, planned: Plan) -> Hits:
     return _fill(view, queries, planned, np.arange(len(queries) + 1) * request.k)
 
 
-@lru_cache(256)
-def _lone_starts(slots: int) -> np.ndarray:
-    return np.array([0, slots])
+def lone_hits(slots: int) -> Hits:
+    return Hits(np.empty(slots, _ROW), np.empty(slots), np.array((0, slots)), np.zeros(1, STATS))
+
+
+def fill_alone(view: View, query: Queries, planned: Plan, hits: Hits) -> None:
+    request, methods, _ = planned
+    if not methods:
+        scanning.scan(view, query, _FIRST, request, hits)
+    elif _probe_part(view, query, request, methods[0], hits, _FIRST):
+        _pass_on(view, query, _FIRST, planned, hits)
 
 
 def _answer_alone(view: View, query: Points, planned: Plan) -> Hits:
-    """In few steps, since each costs a warm query a percent of its time."""
-    request, methods, _ = planned
-    slots = _LONE_SLOTS if request.wanted == ALL else request.k
-    stats, buffers = np.zeros(1, STATS), as_buffers(query)
-    hits = Hits(np.empty(slots, _ROW), np.empty(slots), _lone_starts(slots), stats)
-    if not methods:
-        scanning.scan(view, buffers, _FIRST, request, hits)
-    elif _probe_part(view, buffers, request, methods[0], hits, _FIRST):
-        _pass_on(view, buffers, _FIRST, planned, hits)
+    request = planned.request
+    hits = lone_hits(_LONE_SLOTS if request.wanted == ALL else request.k)
+    fill_alone(view, as_buffers(query), planned, hits)
     if request.wanted != ALL:
         return hits
-    if (count := stats.item(0)[0]) > slots:
+    if (count := hits.stats.item(0)[0]) > _LONE_SLOTS:
         return next(answer_in_parts(view, query, planned, NEVER, hits))[1]
-    return Hits(hits.rows[:count].copy(), hits.distances[:count].copy(), _lone_starts(count), stats)
+    rows, distances = hits.rows[:count].copy(), hits.distances[:count].copy()
+    return Hits(rows, distances, np.array((0, count)), hits.stats)
 
 
 def answer_in_parts(
@@ -100,6 +104,8 @@ def answer_in_parts(
     """
     count, request = len(queries), planned.request
     slots = max(_LEAST_SLOTS, (_FIRST_SLOTS if room == NEVER else room) // max(count, 16))
+    if room == NEVER and count >= _LEAST_SAMPLED and planned.methods and request.deadline == NEVER:
+        slots = max(_LEAST_SLOTS, min(_slots_needed(view, queries, planned), _MOST_SLOTS // count))
     first = first or _fill(view, queries, planned, np.arange(count + 1) * slots)
     counts = first.stats["count"]
     np.minimum(counts, slots, out=counts, where=first.stats["outcome"] == GAVE_UP)
@@ -123,6 +129,15 @@ def answer_in_parts(
         yield own, hits
 
 
+def _slots_needed(view: View, queries: Points, planned: Plan) -> int:
+    """Judged by a few of the queries, since one that outgrows its slots is asked twice."""
+    (request, methods, _), count = planned, len(queries)
+    hits = Hits(NO_ROWS, np.zeros(0), np.zeros(count + 1, _ROW), np.zeros(count, STATS))
+    few = np.arange(0, count, count // _SAMPLED)
+    _probe_part(view, as_buffers(queries), request, methods[0], hits, few)
+    return _SPARE * int(hits.stats["count"].max())
+
+
 def _for_queries(request: Request, chosen: np.ndarray) -> Request:
     return request.replace(selection=request.selection.for_queries(chosen))
 
@@ -141,7 +156,8 @@ def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hit
     """Fill the slots that `starts` lays out. When ALL are wanted, counts may exceed them."""
     (request, methods, _), count, buffers = planned, len(queries), as_buffers(queries)
     size, order = starts[count], np.arange(count)
-    hits = Hits(np.empty(size, _ROW), np.empty(size), starts, np.zeros(count, STATS))
+    empty = sparsely_used if request.wanted == ALL and size > _FIRST_SLOTS else np.empty
+    hits = Hits(empty(size, _ROW), empty(size, np.float64), starts, np.zeros(count, STATS))
     if count and methods and view.family:
         if count > _LEAST_A_THREAD and not planned.is_ordered:
             order = view.family.batch_order(as_rows(queries), count)

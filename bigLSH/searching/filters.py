@@ -74,12 +74,10 @@ def first_admitted(data: Dataset, selection: Selection, count: int) -> np.ndarra
 
 
 def _selection(masked: RowBitmap, rows: int) -> Selection:
-    words, rest = masked.bits[: len(masked.bits) // 8 * 8], masked.bits[len(masked.bits) // 8 * 8 :]
-    ones = int(np.bitwise_count(words.view(np.uint64)).sum()) + int.from_bytes(rest).bit_count()
-    count = 8 * len(masked.bits) - ones
+    count = masked.count_others()
     if count > max(_ALWAYS_LISTED, _LISTED_SHARE * rows):
         return Selection(masked, unmasked=count)
-    return Selection(masked, masked.others(), True, unmasked=count)
+    return Selection(masked, masked.others(count), True, unmasked=count)
 
 
 def of_rows(data: Dataset, rows: np.ndarray) -> Selection:

@@ -1,5 +1,6 @@
 """One commit, ready to be searched."""
 
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -18,6 +19,11 @@ from bigLSH.settings import Settings
 from bigLSH.store.snapshot import Snapshot
 
 _family_terms = attrgetter("model", "plan", "settings", "dim", "layout")
+_MOST_LONES = 32
+
+
+def _none_yet(*terms: Any) -> list[Any]:
+    return []
 
 
 class View(Dataset):
@@ -36,6 +42,8 @@ class View(Dataset):
         self.plans: dict[Any, Any] = {}  # of the requests that have been made before
         self.idle: list[Any] = []  # workspaces that no thread is using
         self.idle_scans: list[Any] = []
+        # For each call's terms, in which True is not 1, the `Lone`s that no thread is using.
+        self.lones = lru_cache(_MOST_LONES, typed=True)(_none_yet)
 
     def pin(self) -> None:
         """Load all that is loaded lazily, before a writer can remove it."""

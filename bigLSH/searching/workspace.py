@@ -7,8 +7,9 @@ from contextlib import suppress
 import numpy as np
 
 from bigLSH.kernels.btree import PROBE
-from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates, sparsely_used
+from bigLSH.kernels.candidates import LEAST_ROOM, SLOT, Candidates
 from bigLSH.kernels.ordering import DIGITS
+from bigLSH.kernels.paging import sparsely_used
 from bigLSH.kernels.ranking import STATS, Hits, Ranker
 from bigLSH.kernels.request import ALL, NO_ROWS, Request
 from bigLSH.kernels.rows import as_rows

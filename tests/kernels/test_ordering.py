@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.calling import exposed, generators, quick
 
-from bigLSH.kernels.ordering import DIGITS, sort_by_key
+from bigLSH.kernels.ordering import DIGITS, sort_by_distance, sort_by_key
 
 
 @quick
@@ -24,3 +24,13 @@ def test_a_rough_sort_is_a_stable_sort_by_the_leading_bits(rng, count, bits):
     expected = postings[np.argsort(leading, kind="stable")]
     exposed(sort_by_key)(postings, np.full(count + DIGITS, -1), 16)
     assert np.array_equal(postings, expected)
+
+
+@quick
+@given(generators, st.sampled_from([0, 1, 12, 13, 14, 100, 3000]), st.sampled_from([1, 3, 10**9]))
+def test_hits_are_sorted_by_distance_and_then_by_row(rng, count, values):
+    rows, distances = rng.permutation(count + 2), rng.integers(values, size=count + 2) - 1.0
+    order = np.r_[np.lexsort((rows[:count], distances[:count])), count, count + 1]
+    expected = rows[order], distances[order]
+    exposed(sort_by_distance)(rows, distances, count)
+    assert np.array_equal(rows, expected[0]) and np.array_equal(distances, expected[1])

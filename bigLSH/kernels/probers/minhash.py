@@ -60,11 +60,11 @@ def _minima(address: int, size: int, seeds: np.ndarray, minima: np.ndarray) -> N
 @inline
 def _key(minima: np.ndarray, digits: int) -> int:
     """Digit d covers the minima from d * k // digits up to the next digit's."""
-    key, bits = 0, KEY_BITS // digits
+    key, bits, i = 0, KEY_BITS // digits, 0
     for digit in range(digits):
         mixed = np.uint64(0)
-        for i in range(digit * len(minima) // digits, (digit + 1) * len(minima) // digits):
-            mixed = mix(mixed ^ minima[i])
+        while (i + 1) * digits <= (digit + 1) * len(minima):
+            mixed, i = mix(mixed ^ minima[i]), i + 1
         key = key << bits | int(np.int64(mixed >> np.uint64(64 - bits)))
     return key
 
