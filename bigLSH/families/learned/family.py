@@ -1,7 +1,8 @@
 """The learned family's plan, hashing and methods."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -38,7 +39,7 @@ _CONSTANTS = {
     "spread_weight": 0.4,
 }
 _FARTHEST, _SQUARES, _COUNT = range(3)  # of the rows at home in each bucket
-_RADIUS_ROUNDING = 1 + 1e-5
+_RADIUS_ROUNDING, _MOST_RULES = 1 + 1e-5, 16
 
 
 def _padded(dim: int) -> int:
@@ -154,9 +155,14 @@ class Learned(Family):
             return []
         if not request.guarantee and "trials" in self.arrays:
             k = request.k if request.wanted == NEAREST and request.c == 1 else 0
-            if len(rows := calibration.rule_rows(self.arrays, 1 - recall, not k)):
+            if len(rows := self._rule_rows(1 - recall, not k)):
                 methods.append(self.measured(recall, rows, k))
         return [*methods, self.proved(recall, data.manifest.rows)]
+
+    @lazy
+    def _rule_rows(self) -> Callable[[float, bool], np.ndarray]:
+        """A reader keeps its family over most commits, and plans again after each."""
+        return lru_cache(_MOST_RULES)(partial(calibration.rule_rows, self.arrays))
 
     @property
     def _posting_cost(self) -> float:
