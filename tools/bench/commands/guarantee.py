@@ -1,4 +1,4 @@
-"""Proved recall against an exact scan: warm, one thread, one query a call."""
+"""Proved recall against an exact scan, on one thread, one query a call; and its cold cost."""
 
 from argparse import Namespace
 from functools import partial
@@ -11,8 +11,9 @@ from bench.peers import faiss_scan
 from bench.planted import plant, some_rows
 from bench.report import Report, Row
 from bench.sweep import K, Setting
+from bench.system import MB
 
-SCANNED_QUERIES = 20
+SCANNED_QUERIES, COLD_QUERIES = 20, 6
 C = 2
 
 
@@ -68,6 +69,8 @@ def run(args: Namespace, report: Report) -> None:
         seconds /= len(ids)
         speed = {"ms a query": seconds * 1e3, "speed": product / seconds}
         rows.append(speed | {"recall": data.recall(ids, K)} | _work(setting, data.queries))
+        seconds, read = setting.cold_cost(data.queries[:COLD_QUERIES])
+        rows[-1] |= {"cold ms": seconds * 1e3, "cold MB read": read / MB}
     report.table(f"Proved recall {args.recall} on {data.name}", rows)
     report.at_least("search: recall@10", rows[1]["recall"], args.recall, "")
     report.at_least("search: share proved or exact", rows[1]["proved or exact"], 1, "")
