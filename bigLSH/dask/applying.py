@@ -23,6 +23,7 @@ from bigLSH.dask.spool import Checked
 from bigLSH.errors import Error, Locked
 from bigLSH.index import Index
 from bigLSH.inputs import Block
+from bigLSH.sets import Sets
 from bigLSH.store import disk
 
 ADDS = "adds.json"
@@ -87,6 +88,17 @@ def begin(held: Held, change: Change) -> tuple[dict[str, Any], int, Adds | None]
         next_id = held.index._reader.manifest().next_id
         adds = shards.read_record(folder / ADDS, Adds)
         return serving.describe(held), next_id + placed.id_offset, adds
+
+
+def differs(held: Held, block: Block) -> np.ndarray:
+    """For each of these rows, whose ids it holds, whether it holds another point."""
+    assert block.ids is not None
+    view = held.index._reader.view()
+    stored, given = view.take(view.ids.rows_of(block.ids)), block.points
+    if not isinstance(given, Sets):
+        return (stored != given).any(axis=1)
+    each = (np.split(own.values, own.offsets[1:-1]) for own in (stored, given))
+    return ~np.fromiter(map(np.array_equal, *each), bool)
 
 
 def stage(held: Held, change: Change, place: int, block: Block) -> None:

@@ -56,6 +56,8 @@ class Writer:
         sizes = [info["rows"] for info in self.found.infos]
         for block in rows.blocks(first_id):
             holders = self._holders(block, may_hold=is_repeat or not is_add)
+            if is_repeat:
+                self._refuse_others(block, holders, fitting)
             self._stage(_dealt(block, holders, sizes, fitting), staged)
             advance(len(block))
         if is_add and not is_repeat:
@@ -100,11 +102,19 @@ class Writer:
         for number, places in enumerate(replies):
             holders[places] = number
         if not may_hold and len(held := np.flatnonzero(holders != _NOWHERE)):
-            raise InvalidInput(
-                f"{block.locate(held[0])} has the id {block.ids.tolist()[held[0]]!r}, which the "
-                "index holds; use upsert to replace that row"
-            )
+            raise _is_held(block, held[0], "")
         return holders
+
+    def _refuse_others(self, block: Block, holders: np.ndarray, fitting: Fitting) -> None:
+        """Another call may have taken some ids of an add since that failed."""
+        for number in np.unique(holders[holders != _NOWHERE]).tolist():
+            places, shares = np.flatnonzero(holders == number), self._layout.shares_of([number])
+            rows = fitting.fitted(block, places, number)
+            [differs] = self._finder.each(shares, applying.differs, rows)
+            if differs.any():
+                raise _is_held(
+                    block, places[differs][0], " for another point since this add failed"
+                )
 
     def _stage(self, dealt: list[tuple[int, Block]], staged: dict[int, list[int]]) -> None:
         for number, block in dealt:
@@ -115,6 +125,14 @@ class Writer:
     def _note(self, adds: dict[str, list[int]]) -> None:
         self._finder.each(self._layout.shares_of([0]), applying.note, self._change, Adds(adds))
         _ended.difference_update([own for own in _ended if own[0] == self._build])
+
+
+def _is_held(block: Block, place: int, how: str) -> InvalidInput:
+    assert block.ids is not None
+    return InvalidInput(
+        f"{block.locate(place)} has the id {block.ids.tolist()[place]!r}, which the index "
+        f"holds{how}; use upsert to replace that row"
+    )
 
 
 def _dealt(

@@ -75,7 +75,8 @@ def _sets(q: Any, reading: Reading) -> tuple[Sets, bool]:
         and not _starts_with_path(q)
     ):
         faults: Faults = {}
-        sets = as_sets([q], reading, faults, "the query", lambda place: "the query")
+        rows = q[None] if isinstance(q, np.ndarray) and q.dtype == bool else [q]
+        sets = as_sets(rows, reading, faults, "the query", lambda place: "the query")
         if faults:
             raise InvalidInput(f"the query: {faults[0]}")
         return sets, True

@@ -208,3 +208,20 @@ def test_a_change_that_fails_part_way_says_so_and_its_repeat_finishes_it(
             assert contents(index) == contents(one)
             assert isinstance(expected, int) or repeated.tolist() == expected.tolist()
         assert index.add(points[30:50]).tolist() == one.add(points[30:50]).tolist()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "hamming", "jaccard"])
+def test_a_repeated_add_does_not_replace_what_another_has_added(client, name, points, metric):
+    rows = points if metric == "euclidean" else np.random.default_rng(0).random((40, 70)) < 0.5
+    index = bigLSH.dask.build(rows[:30], name, client=client, shards=2, metric=metric)
+    client.run(fail_once, "disk full", 1, workers=[index.info()["shards"][1]["worker"]])
+    with pytest.raises(StorageError, match="partly"):
+        index.add(rows[30:32], [100, 101])
+    [free] = {100, 101} - set(index.select().ids().tolist())
+    index.add(rows[35:36], [free])
+    with pytest.raises(InvalidInput, match=f"id {free}, which the index holds for another point"):
+        index.add(rows[30:32], [100, 101])
+    assert index.search(rows[35], 1, recall=1).ids == [free]
+    index.delete([free])
+    index.add(rows[30:32], [100, 101])
+    assert index.search(rows[30:32], 1, recall=1).ids.tolist() == [[100], [101]]
