@@ -1,4 +1,4 @@
-"""A fork waits until no other thread is compiling a kernel, loading one, or importing for bigLSH.
+"""A fork waits while another thread compiles or loads a kernel, imports for us, or opens DuckDB.
 
 The child would inherit that thread's locks, with nobody to release them.
 """

@@ -6,11 +6,13 @@ A condition sees one row at a time. So it can be evaluated in blocks, and its re
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+from bigLSH import forking
 from bigLSH.errors import InvalidInput
 from bigLSH.extras import arrow, require
 from bigLSH.fields.comparisons import Node, Test, simple
@@ -37,8 +39,8 @@ _LONGEST_FORM = 1024  # characters, so that the kept trees stay small
 
 
 class _Database:
-    def __init__(self) -> None:
-        self.duckdb = duckdb = require("duckdb", "fields", "a SQL condition")
+    def __init__(self, duckdb: Any) -> None:
+        self.duckdb = duckdb
         try:
             self._connection = duckdb.connect(config=_SEALED | {"async_threads": 0})
         except duckdb.Error:  # it has no such threads before version 2
@@ -80,10 +82,16 @@ class _Database:
 
 
 _databases: dict[int, _Database] = {}  # a forked child opens its own
+_opening = threading.RLock()  # DuckDB holds locks of its own meanwhile
+forking.wait_for(_opening)
 
 
 def _database() -> _Database:
-    return _databases.get(os.getpid()) or _databases.setdefault(os.getpid(), _Database())
+    if (process := os.getpid()) not in _databases:
+        duckdb = require("duckdb", "fields", "a SQL condition")
+        with _opening:
+            _databases[process] = _databases.get(process) or _Database(duckdb)
+    return _databases[process]
 
 
 def _frame(statement: dict[str, Any]) -> dict[str, Any]:

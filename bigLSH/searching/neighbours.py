@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 
 import numpy as np
 
@@ -49,10 +50,16 @@ def _by_row(join: Join, blocks: Blocks, planned: Plan) -> Iterator[tuple[np.ndar
 def _by_bucket(join: Join, own: BucketJoin, planned: Plan) -> Iterator[tuple[np.ndarray, Hits]]:
     view, threads = join.view, join.budget.threads(planned.request.threads)
     size = max(1, join.budget.query_block_bytes // view.schema.row_bytes)
-    windows = map_ahead(lambda rows: (rows, own.nearest(rows)), own.windows(threads), threads)
-    for rows, hits in windows:
+    for rows, hits in _answered_windows(own, threads):
         if len(answered := np.flatnonzero(hits.stats["count"])):
             yield rows[answered], ragged.taken(hits, answered)
         left = rows[hits.stats["count"] == 0]
         blocks = (left[start : start + size] for start in range(0, len(left), size))
         yield from _by_row(join, ((block, view.take(block)) for block in blocks), planned)
+
+
+def _answered_windows(own: BucketJoin, threads: int) -> Iterator[tuple[np.ndarray, Hits]]:
+    """No thread is left running while the caller has a block."""
+    windows = own.windows(threads)
+    while together := list(islice(windows, threads)):
+        yield from zip(together, list(map_ahead(own.nearest, together, threads)), strict=True)

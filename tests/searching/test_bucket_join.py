@@ -1,5 +1,6 @@
 """Joins in the order of a learned table's buckets."""
 
+import threading
 import tracemalloc
 
 import numpy as np
@@ -167,3 +168,9 @@ def test_sorting_on_disk_changes_no_pair(changed, tmp_path, monkeypatch):
     assert (triples(index.pairs(5)), triples(index.join(others, 5, ids=names))) == expected
     assert merges == [(True, True)] * 2
     assert not list(index.join(others[:0], 5)) and not list(tmp_path.iterdir())
+
+
+def test_no_thread_runs_between_the_blocks_of_the_graph(tmp_path, answered):
+    index, before = bigLSH.build(folded(ROWS), tmp_path / "index"), threading.active_count()
+    assert {threading.active_count() for _ in index.neighbours(5, threads=2)} == {before}
+    assert len(answered) > 1
