@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bigLSH.results import Result
     from bigLSH.searching.narrowing import Subset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Error",
     "Index",

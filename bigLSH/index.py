@@ -75,9 +75,8 @@ def build(
     folder, reading = options.as_path("path", path), options.reading_from(settings, keywords)
     opened = open_source(source, reading, ids, fields=fields)
     building.build(opened, folder, settings, repr(opened.reading), job, overwrite)
-    return Index(
-        folder, memory=job.budget.memory, threads=job.cores, progress=keywords.get("progress")
-    )
+    kept: Any = {name: keywords.get(name) for name in ("progress", "scratch")}
+    return Index(folder, memory=job.budget.memory, threads=job.cores, **kept)
 
 
 @spelled_out
@@ -414,7 +413,8 @@ class Index:
         view = self._reader.view()
         warming.touch(view)
         warming.load_field_libraries(view)
-        warming.rehearse(view.settings, build, self.mode == "r+", self._scratch)
+        for family in warming.families_of(view, self.mode == "r+"):
+            warming.rehearse(view.settings, family, build, self.mode == "r+", self._scratch)
 
     def get(self, ids: ArrayLike) -> np.ndarray | list[np.ndarray]:
         """The points with these ids, in order; one point for one id."""

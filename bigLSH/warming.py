@@ -14,6 +14,7 @@ import numpy as np
 
 from bigLSH import families
 from bigLSH.errors import MissingExtra
+from bigLSH.families import Family
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs.hashing import hash_shingles
 from bigLSH.kernels.request import ALL, NEAREST, Request
@@ -55,11 +56,22 @@ def load_field_libraries(view: View) -> None:
                 Condition.of(where).bind({}).passes({}, 1)
 
 
+def families_of(view: View, with_changes: bool) -> set[type[Family]]:
+    """The stored one, and that of the next plan, which can differ in format 1."""
+    chosen, plan = families.choose(view.settings), view.manifest.plan
+    stored = families.FAMILIES[plan["family"]] if plan else chosen
+    return {stored, chosen} if with_changes else {stored}
+
+
 def rehearse(
-    settings: Settings, build: Callable[..., Any], with_changes: bool, scratch: Path | None
+    settings: Settings,
+    family: type[Family],
+    build: Callable[..., Any],
+    with_changes: bool,
+    scratch: Path | None,
 ) -> None:
     """`build` is the public one."""
-    family, metric = families.choose(settings), METRICS[settings.metric]
+    metric = METRICS[settings.metric]
     points = _made_up(metric, max(family.least_rows + 2 * _BATCH, _LEAST_ROWS))
     alike = {"metric": metric.name, "family": family.name, "reduce": settings.reduce and 1.0}
     parent = scratch or Path(tempfile.gettempdir())

@@ -77,7 +77,7 @@ READING = {
 JOB = {
     "memory": Flag("SIZE", "the cap on the whole process, from 256MB (default: 1GB)", memory),
     "threads": Flag("N", "default: the cores that this process may use", count),
-    "scratch": Flag("DIR", "where temporary files go (default: beside what is written)"),
+    "scratch": Flag("DIR", "where temporary files go (default: in or beside the index)"),
     "lock_timeout": Flag("SECONDS", "how long to wait for another writer (default: 30)", float),
 }
 
@@ -88,7 +88,8 @@ def without(table: dict[str, Flag], *names: str) -> dict[str, Flag]:
 
 ADDED_READING = without(READING, "shingle", "normalize")
 QUERY_READING = without(ADDED_READING, "skip_bad_rows", "dtype")
-QUERY_JOB = without(JOB, "scratch", "lock_timeout")
+JOIN_JOB = without(JOB, "lock_timeout")
+QUERY_JOB = without(JOIN_JOB, "scratch")
 RECALL = {
     "recall": Flag("P", "the recall to aim for; 1 is exact (default: the index's)", float),
     "guarantee": Flag(None, "prove the recall for each query (default: the index's choice)", bool),

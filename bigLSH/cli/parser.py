@@ -108,7 +108,7 @@ def _joining(commands: Any) -> None:
     _output(parser)
     _scheduler(parser)
     declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
-    declare(parser, "resources", flags.QUERY_JOB)
+    declare(parser, "resources", flags.JOIN_JOB)
 
     summary = "list each pair within r between a source, or another index, and the index"
     parser = _command(commands, "join", "joining.join", summary)
@@ -117,13 +117,13 @@ def _joining(commands: Any) -> None:
     _scheduler(parser)
     declare(parser, "the question", flags.RADIUS | flags.RECALL | flags.FILTERS)
     declare(parser, "reading the source", flags.ADDED_READING)
-    declare(parser, "resources", flags.QUERY_JOB)
+    declare(parser, "resources", flags.JOIN_JOB)
 
     parser = _command(commands, "neighbours", "joining.neighbours", "list every row's k nearest")
     _output(parser)
     _scheduler(parser)
     declare(parser, "the question", _K | flags.RECALL | flags.FILTERS)
-    declare(parser, "resources", flags.QUERY_JOB)
+    declare(parser, "resources", flags.JOIN_JOB)
 
     summary = "group the near-duplicates in a source, and say which rows to keep"
     parser = _command(commands, "dedup", "dedup.dedup", summary, index=False)
