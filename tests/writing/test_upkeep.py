@@ -25,6 +25,7 @@ from store.specimens import (
 )
 
 import bigLSH
+from bigLSH.families.learned import spot_check
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
 from bigLSH.writing import changes, segments
@@ -273,6 +274,16 @@ def test_only_rows_that_drift_have_the_stop_rule_measured_again(built, shift):
     index.add(points[8000:])
     assert not index.info()["upkeep_owed"]
     assert np.array_equal(thresholds_of(index), measured) == (not shift)
+
+
+@pytest.mark.parametrize(("second", "is_kept"), [("short", False), ("apart", True)])
+def test_a_doubt_counts_only_if_a_second_draw_shares_it(built, monkeypatch, second, is_kept):
+    points = np.random.default_rng(2).standard_normal((8600, 24), np.float32)
+    index, draws = built(points[:8000]), iter([{"short"}, {second}])
+    measured = thresholds_of(index)
+    monkeypatch.setattr(spot_check, "_doubts", lambda *_: next(draws))
+    index.add(points[8000:])
+    assert np.array_equal(thresholds_of(index), measured) == is_kept
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings in /proc")

@@ -1,6 +1,7 @@
 """A few trials that tell whether the stop rule still holds, at a small share of a calibration."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,42 @@ from bigLSH.metrics import Arrays
 if TYPE_CHECKING:
     from bigLSH.families.learned.family import Learned
 
-_RECALL, _ERRORS = 0.95, 1.5  # a set falls short if it is so many standard errors below this
+_RECALL = 0.95
 _QUERIES, _LEAST = 160, 20  # in a set
 _RANK, _HIGH_RANK, _AT_HIGH_RANK = 10, 100, 24
 _PASSED_ON = 0.1  # the rule is out of date if so many more of a set than of all rows need the proof
 _CAUTION, _SHUFFLES = 1.5, 200
 
 
+class _Bar(NamedTuple):
+    errors: float  # a set falls short if it is so many standard errors below the recall
+    shuffles: float  # two sets lie apart if their means are further apart than this share of those
+
+
+# One draw in a hundred errs, and checks are many. So a second must agree, by a lower bar.
+_FIRST, _SECOND = _Bar(1.5, 1.0), _Bar(0.0, 0.9)
+
+
 def spot_check(family: "Learned", data: Dataset, answer: Answering, threads: int) -> Verdict:
     """On held-out rows, among all and among the newest, and on the queries given to `calibrate`."""
     if "trials" not in family.arrays:
         return Verdict(is_current=False, stopgap={})
-    manifest = data.manifest
-    rng = np.random.default_rng([family.settings.seed, 4, manifest.changes])
+    rng = np.random.default_rng([family.settings.seed, 4, data.manifest.changes])
+    draw = partial(_doubts, family, data, answer, threads, rng)
+    if doubts := draw(_FIRST):
+        doubts &= draw(_SECOND)
+    return Verdict(not doubts, _more_cautious(family.arrays) if "short" in doubts else {})
+
+
+def _doubts(
+    family: "Learned",
+    data: Dataset,
+    answer: Answering,
+    threads: int,
+    rng: np.random.Generator,
+    bar: _Bar,
+) -> set[str]:
+    manifest, doubts = data.manifest, set()
     newest = max(0, manifest.rows - (manifest.changes - manifest.calibrated_changes))
     count, masked = min(_QUERIES, data.live_rows // 24), RowBitmap.empty(manifest.rows)
     drawn = (data.live_sample(9 * count, rng, first) for first in (0, newest))
@@ -43,14 +67,17 @@ def spot_check(family: "Learned", data: Dataset, answer: Answering, threads: int
         tried = [
             trials.run(*case) for case in (*cases, (few, trials.nearest(few, _HIGH_RANK), False))
         ]
-        if any(_falls_short(missed) for missed, _ in tried):
-            return Verdict(is_current=False, stopgap=_more_cautious(family.arrays))
+        if any(_falls_short(missed, bar) for missed, _ in tried):
+            doubts.add("short")
         passed_on.append(np.mean([share for _, share in tried]))
-    is_current = all(own <= passed_on[0] + _PASSED_ON for own in passed_on)
-    return Verdict(is_current and not _lie_apart(sets[0], sets[1], rng), stopgap={})
+    if any(own > passed_on[0] + _PASSED_ON for own in passed_on):
+        doubts.add("passed on")
+    if _lie_apart(sets[0], sets[1], rng, bar):
+        doubts.add("apart")
+    return doubts
 
 
-def _lie_apart(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> bool:
+def _lie_apart(first: np.ndarray, second: np.ndarray, rng: np.random.Generator, bar: _Bar) -> bool:
     """A permutation test of the two means. So few trials cannot vouch for rows that drift."""
     if min(len(first), len(second)) < _LEAST:
         return False
@@ -59,11 +86,11 @@ def _lie_apart(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) 
     weights = np.repeat([1 / len(first), -1 / len(second)], [len(first), len(second)])
     shuffled = rng.permuted(np.tile(weights, (_SHUFFLES, 1)), axis=1)
     gaps = np.linalg.norm(np.vstack([weights, shuffled]) @ rows, axis=1)
-    return bool(gaps[0] > gaps[1:].max())
+    return bool(gaps[0] > np.quantile(gaps[1:], bar.shuffles))
 
 
-def _falls_short(missed: np.ndarray) -> bool:
-    return missed.mean() - _ERRORS * missed.std() / len(missed) ** 0.5 > 1 - _RECALL
+def _falls_short(missed: np.ndarray, bar: _Bar) -> bool:
+    return missed.mean() - bar.errors * missed.std() / len(missed) ** 0.5 > 1 - _RECALL
 
 
 def _more_cautious(arrays: Arrays) -> Arrays:
