@@ -5,6 +5,7 @@ VALUE = {"euclidean": 0.08, "cosine": 0.11, "dot": 0.08, "manhattan": 0.08}
 VALUE |= {"hamming": 0.05, "jaccard": 3.0}
 SCANNED_ROW, FETCHED_ROW = 1.5, 50.0  # beyond their values
 FETCHED_OVER_SCANNED = 1.5
+NEIGHBOUR_OVER_FETCHED = 3.0  # the least that the tables take for each of the k nearest
 SCATTERED_OVER_SCANNED = 3.0  # for the rows that pass a filter
 REFUSED_POSTING = 12.0  # beyond its code: far more rows pass the codes when most are then refused
 FILTERED_ROWS = 2000.0  # times sqrt(k / the share that passes): fewer rows are scanned at once

@@ -11,7 +11,7 @@ from bigLSH import costs
 from bigLSH.families.base import Method
 from bigLSH.kernels.paging import sparsely_used
 from bigLSH.kernels.ranking import DAMAGED, GAVE_UP, STATS, UNANSWERED, Hits
-from bigLSH.kernels.request import ALL, NEVER, NO_ROWS, Request
+from bigLSH.kernels.request import ALL, NEAREST, NEVER, NO_ROWS, Request
 from bigLSH.kernels.rows import as_buffers, as_rows
 from bigLSH.resources import map_ahead, now
 from bigLSH.searching import ragged, scanning
@@ -46,9 +46,12 @@ def plan(view: View, request: Request, methods: list[Method] | None = None) -> P
 
 
 def _worth_trying(view: View, request: Request, passing: int, scan_cost: float) -> list[Method]:
-    """Under a filter, a method meets many refused rows, and must beat a scan of the others."""
+    """Those that may beat a scan. Under a filter they meet many refused rows, which it does not."""
     family, share = view.family, max(passing / max(1, view.manifest.rows), 1e-12)
     if family is None or view.live_rows < family.least_rows:
+        return []
+    least = request.k * costs.NEIGHBOUR_OVER_FETCHED * costs.fetched_row(view.row_cost)
+    if request.wanted == NEAREST and least > scan_cost:
         return []
     if passing >= view.live_rows:
         return family.methods(request, view)

@@ -1,4 +1,4 @@
-"""Single vectors on the same terms share their room, and nothing else."""
+"""The ways that spare a call work: shared room for single vectors, sampled slots, and a scan."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,3 +52,7 @@ def test_a_large_batch_finds_all_hits_of_queries_unlike_those_sampled(index):
     assert max(map(len, alone)) > 500
     assert [own.ids.tolist() for own in found[1::37]] == [own.ids.tolist() for own in alone]
     assert sum(map(len, found)) == sum(map(len, alone))
+
+
+def test_a_large_share_of_the_rows_is_found_by_a_scan(index):
+    assert [index.search(POINTS[0], k).promise == "exact" for k in (1, 3000)] == [False, True]
