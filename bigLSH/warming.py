@@ -15,6 +15,7 @@ import numpy as np
 from bigLSH import families
 from bigLSH.errors import MissingExtra
 from bigLSH.families import Family
+from bigLSH.families.random import Bands, RandomFamily
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs.hashing import hash_shingles
 from bigLSH.kernels.request import ALL, NEAREST, Request
@@ -25,6 +26,7 @@ from bigLSH.progress import Progress
 from bigLSH.resources import now
 from bigLSH.searching import bucket_join, engine
 from bigLSH.searching.join import Join
+from bigLSH.searching.links import Links
 from bigLSH.searching.rare_members import RareMembers
 from bigLSH.searching.reader import Reader
 from bigLSH.searching.view import View
@@ -86,6 +88,8 @@ def rehearse(
                 _shingle_and_join(Reader(Path(folder)).view())
             elif bucket_join.serves(view := Reader(Path(folder)).view()):
                 _join_buckets(view)
+            if issubclass(family, RandomFamily):
+                _join_links(Reader(Path(folder)).view())
             if with_changes:
                 with type(index)(folder, "r+") as index:
                     _change(index, points, family.is_calibrated)
@@ -125,6 +129,13 @@ def _join_buckets(view: View) -> None:
     join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
     (own := bucket_join.BucketJoin(join)).recode()
     own.nearest(np.arange(1))
+
+
+def _join_links(view: View) -> None:
+    request = Request(ALL, view.everything, 0.5, limit=0.0)
+    join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
+    rows = np.arange(1)
+    list(join.later(rows, view.take(rows), Links(join, Bands(1)).plan(join.probing)))
 
 
 def _change(index: Any, points: Any, calibrates: bool) -> None:

@@ -1,6 +1,7 @@
 """What a hash family must provide to the one writer and the one search loop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -46,6 +47,7 @@ class Method(NamedTuple):
     cost: float = 0.0  # the most that it takes a query, in nanoseconds, if that is known
     refused_cost: float = 0.0  # what a posting costs beyond the usual, if a filter refuses its row
     is_trial: bool = False  # then the queries that it passes on are left without an answer
+    search: Callable[..., int] | None = None  # in place of `Workspace.search`
 
 
 class Answering(Protocol):
@@ -122,7 +124,7 @@ class Family(ABC):
     def calibration_nanoseconds(self, rows: int) -> float:
         return 0.0
 
-    def batch_order(self, queries: Rows, count: int) -> np.ndarray:
+    def batch_order(self, queries: Rows, count: int, threads: int) -> np.ndarray:
         """An order for a batch in which queries that read the same buckets come together."""
         return np.arange(count)
 

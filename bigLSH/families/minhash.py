@@ -4,7 +4,8 @@ import numpy as np
 
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Hashed, Plan, Sample
-from bigLSH.families.random import RandomFamily, random_words
+from bigLSH.families.random import Bands, RandomFamily, random_words
+from bigLSH.kernels.keys import KEY_BITS
 from bigLSH.kernels.probers.minhash import MinHashProber, minhash_keys
 from bigLSH.kernels.rows import as_rows
 from bigLSH.metrics import Arrays
@@ -43,6 +44,15 @@ class MinHash(RandomFamily):
         seeds, keys = self.arrays["seeds"], np.empty((self.tables, len(points)), np.uint32)
         minhash_keys(as_rows(points), seeds, self._digits, np.empty_like(seeds), keys)
         return Hashed(keys)
+
+    def bands(self, radius: float, recall: float) -> Bands | None:
+        """With the most digits that give the recall."""
+        digits, agreement = self._digits, max(0.0, 1 - radius)
+        for kept in range(digits, 0, -1):
+            in_table = agreement ** (kept * self.hashes // digits)
+            if bands := self._bands(in_table, recall, (digits - kept) * (KEY_BITS // digits)):
+                return bands
+        return None
 
     def prober(self, slots: int) -> MinHashProber:
         seeds, homes = self.arrays["seeds"], np.zeros(self.tables, np.int64)

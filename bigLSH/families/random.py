@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +23,20 @@ _PROBES_A_TABLE = 4  # the most that a plan for a radius counts on
 _PROBE_IN_POSTINGS = 25  # their relative cost
 _HISTOGRAM_BINS = 2048
 _HIGHEST_RECALL = 1 - 1e-9
-# Queries on one index share its hash functions, so if `near` aimed at the very line, half of all
-# indexes would be just short of it.
+# Queries on one index share its hash functions, so if `near` or a join aimed at the very line, half
+# of all indexes would be just short of it.
 _NEAR_MISS_SHARE = 0.6
 _FAR_CANDIDATES_A_TABLE = 3
+
+
+class Bands(NamedTuple):
+    """A join compares the rows whose keys agree in one of the first tables, but for low bits."""
+
+    tables: int
+    loose_bits: int = 0
+
+    def linked_bytes(self, rows: int) -> int:
+        return rows * (4 * self.tables + 8)
 
 
 class RandomFamily(Family):
@@ -108,6 +119,19 @@ class RandomFamily(Family):
         in_table = self.collision(radius, self.plan, self.settings, self.dim) ** self.hashes
         rule = MissBound(costs.PROBE, self.posting_cost, adaptive=False)
         return Method("proved", 1 - (1 - in_table) ** self.tables, rule)
+
+    def bands(self, radius: float, recall: float) -> Bands | None:
+        """None unless the rows' own buckets give the recall."""
+        if self.codec.code_bytes and self.settings.radius is None:
+            return None  # its buckets are large, and only a probe rules their rows out by codes
+        in_table = self.collision(radius, self.plan, self.settings, self.dim) ** self.hashes
+        return self._bands(in_table, recall)
+
+    def _bands(self, in_table: float, recall: float, loose_bits: int = 0) -> Bands | None:
+        miss = self.highest_recall - recall
+        if miss <= 0 or tables_needed(in_table, miss) > self.tables:
+            return None
+        return Bands(min(self.tables, tables_needed(in_table, _NEAR_MISS_SHARE * miss)), loose_bits)
 
     def most_far(self, radius: float, c: float) -> int | None:
         """Under a plan made for another radius, 3L far rows would end most queries too soon."""

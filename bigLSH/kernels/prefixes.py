@@ -40,13 +40,12 @@ _HEAD, _TAIL, _COUNTER, _BIT = range(4)
 
 
 class Prefixes(Struct):
-    """Of the rows from `first` on, which are known to be intact."""
+    """Of rows that are known to be intact."""
 
     points: Rows
     metric: Jaccard
     radius: float
     extra: int
-    first: int
     levels: np.ndarray  # how common the members of each counter are, below LEVELS
     starts: np.ndarray  # of the lists in `filed`
     filed: np.ndarray  # ascending rows that have a member in their head, or in the rest of a prefix
@@ -87,9 +86,9 @@ class Prefixes(Struct):
     @step
     def next_candidate(self, at: int, end: int, needed: int) -> int:
         """Count the rows of `filed[at:end]`, up to the place of one that has been met enough."""
-        filed, met, first, base = self.filed, self.met, self.first, self.base
+        filed, met, base = self.filed, self.met, self.base
         for place in range(at, end):
-            row = np.uint64(filed[place] - first)
+            row = np.uint64(filed[place])
             times = max(int(np.int64(met[row])), base) + 1
             met[row] = min(times, base + needed + 1)
             if times == base + needed:
@@ -97,7 +96,7 @@ class Prefixes(Struct):
         return end
 
     def may_be_near(self, row: int, other: int) -> bool:
-        one, two = self.sketches[row - self.first], self.sketches[other - self.first]
+        one, two = self.sketches[row], self.sketches[other]
         differing = 0
         for i in range(1, len(one)):
             differing += popcount(one[i] ^ two[i])
@@ -131,7 +130,7 @@ def file_rows(own: Prefixes, start: int, stop: int, masked: RowBitmap, counting:
         if counting:
             members, sketch = (
                 pointer(own.points.address(row), np.int64),
-                own.sketches[row - own.first],
+                own.sketches[row],
             )
             sketch[0] = own.points.length(row) >> 3
             for i in range(sketch[0]):

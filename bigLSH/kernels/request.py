@@ -68,6 +68,11 @@ class Request(Struct, is_constant=True):
     deadline: int = NEVER  # on CLOCK_MONOTONIC, in nanoseconds
     threads: int = 1
     limits: np.ndarray = np.zeros(0)  # empty, or one for each query in place of `limit`
+    places: np.ndarray = NO_ROWS  # in a join: each query's place on its side
+
+    def for_queries(self, chosen: np.ndarray) -> "Request":
+        places = self.places[chosen] if len(self.places) else NO_ROWS
+        return self.replace(selection=self.selection.for_queries(chosen), places=places)
 
     def limit_for(self, query: int) -> float:
         return self.limits[query] if len(self.limits) else self.limit

@@ -29,6 +29,7 @@ from bigLSH.searching.workspace import new_ranker
 
 LEAST_ROWS, _MOST_K = 10_000, 128  # keeping an entry takes k steps
 _MOST_PROBES, _MOST_WINDOW, _RECODED_TOGETHER, _CENTRING_ROWS = 512, 1 << 15, 1 << 13, 63
+WINDOWS_A_THREAD = 4  # before all threads end, and the answers are handed out
 _MOST_CROWDING = 16  # the buckets that rows probe, over the mean: the search stops early in a clump
 _TRIED_EDGES, _LEAST_TRIALS, _MOST_TRIALS = 10_000, 500, 4000
 # The whole sample must reach the recall by so many standard errors. Its sparse and dense parts may
@@ -113,14 +114,10 @@ class BucketJoin:
     @lazy
     def _filed(self) -> tuple[np.ndarray, np.ndarray]:
         """Where each bucket starts among the sorted postings of all segments, and those."""
-        postings, size = self._join.scratch.zeros(np.int64, 2 * self._join.rows), 0
-        for run in buckets.postings(self._view, self._masked):
-            if size + len(run) > len(postings):
-                raise self._view.snapshot.damage()
-            postings[size : (size := size + len(run))] = run
-        postings[:size].sort()
+        room = self._join.scratch.zeros(np.int64, 2 * self._join.rows)
+        (postings := buckets.gathered(self._view, self._masked, room)).sort()
         firsts = as_postings(np.arange(self._family.numbered_keys + 1), 0)
-        return postings[:size].searchsorted(firsts), postings[:size]
+        return postings.searchsorted(firsts), postings
 
     def _sieve(self, queries: int) -> Sieve:
         return self._view.metric.sieve(self._centring, queries)
@@ -146,6 +143,7 @@ class BucketJoin:
         """Rows that ask together."""
         view, join = self._view, self._join
         each = 2 * view.schema.values + 16 * self._most + 120 * join.request.k + 512
+        each += (WINDOWS_A_THREAD - 1) * (16 * join.request.k + 72)  # answers that wait
         row_cost = self._met * view.row_cost * costs.SIFTED_OVER_SCANNED
         size = min(_MOST_WINDOW, join.budget.buffers // (threads * each), join.rows // threads + 1)
         size = max(1, min(size, int(4 * costs.LONGEST_CALL / row_cost)))

@@ -1,4 +1,4 @@
-"""The rows of each bucket of a learned table. Rows taken in that order read the same pages."""
+"""The rows of each bucket of a table. Rows taken in that order read the same pages."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,9 +9,10 @@ from bigLSH.kernels.btree import PROBE, Tables, list_records
 from bigLSH.kernels.keys import LAST_KEY, as_postings, keys_in, rows_in
 from bigLSH.searching.view import View
 from bigLSH.store.manifest import Segment
+from bigLSH.store.mapping import read_ahead
 
 Decoder = Callable[[int, np.ndarray], np.ndarray]
-_RECORDS_A_CALL = 256
+_RECORDS_A_CALL, _AHEAD_BYTES = 24, 4 << 20
 
 
 def records(
@@ -20,30 +21,50 @@ def records(
     """Runs of the records of the segment in that place: what each is filed under, and holds."""
     data, probes = view.snapshot.segment(segment).data, np.zeros(1 + _RECORDS_A_CALL, PROBE)
     probes[0]["table"], probes[0]["last_key"], probes[0]["filed_under"] = table, LAST_KEY, -1
+    ahead = 0
     while count := list_records(stored, place, probes):
         if count < 0:
             raise view.snapshot.damage(segment.name)
         found = probes[1 : 1 + count]
         ends, starts = found["filed_under"].copy(), found["address"] - data.ctypes.data
+        if (at := int(starts[-1])) + _AHEAD_BYTES // 2 > ahead:
+            read_ahead(data[max(at, ahead) : (ahead := at + _AHEAD_BYTES)])
         extents = zip(ends.tolist(), starts.tolist(), found["length"].tolist(), strict=True)
         yield ends, [decode(end, data[at : at + size]) for end, at, size in extents]
 
 
-def postings(view: View, masked: RowBitmap, only_homes: bool = False) -> Iterator[np.ndarray]:
+def postings(
+    view: View, masked: RowBitmap, only_homes: bool = False, table: int = 0
+) -> Iterator[np.ndarray]:
     """Runs of the unmasked rows' postings: each segment's by key, and then the later rows'."""
     family, manifest = view.family, view.manifest
     assert family is not None
+    last_key = family.numbered_keys - 1 if family.numbered_keys else LAST_KEY
     decode = family.codec.homes if only_homes else family.codec.postings
     for place, segment in enumerate(manifest.tables):
-        for _, held in records(view, decode, view.tables, place, segment):
+        for _, held in records(view, decode, view.tables, place, segment, table):
             own = np.concatenate(held)
-            if (rows_in(own) >= segment.stop).any() or (keys_in(own) >= family.numbered_keys).any():
+            if (
+                rows_in(own).max(initial=0) >= segment.stop
+                or keys_in(own.max(initial=0)) > last_key
+            ):
                 raise view.snapshot.damage(segment.name)
             yield own[masked.lacks(rows_in(own))]
     rows = np.arange(manifest.indexed_rows, manifest.rows)
     if len(rows := rows[masked.lacks(rows)]):
-        keys = family.hash(view.take(rows)).keys[: 1 if only_homes else None].astype(np.int64)
+        keys = family.hash(view.take(rows)).keys[table :: family.tables].astype(np.int64)
+        keys = keys[: 1 if only_homes else None]
         yield np.sort(as_postings(keys, rows)[keys >= 0])
+
+
+def gathered(view: View, masked: RowBitmap, room: np.ndarray, table: int = 0) -> np.ndarray:
+    """All those postings, at the start of `room`."""
+    size = 0
+    for run in postings(view, masked, table=table):
+        if size + len(run) > len(room):
+            raise view.snapshot.damage()
+        room[size : (size := size + len(run))] = run
+    return room[:size]
 
 
 def by_home(view: View, masked: RowBitmap, size: int) -> Iterator[np.ndarray]:

@@ -1,40 +1,27 @@
-"""Groups of near-duplicates."""
+"""Groups of near-duplicates, in row order."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
-from bigLSH.kernels.bitmap import RowBitmap
-from bigLSH.kernels.request import ANY, Selection
-from bigLSH.searching import engine
+from bigLSH.kernels.request import Selection
+from bigLSH.searching import engine, rehearsal
 from bigLSH.searching.engine import Plan
-from bigLSH.searching.join import LEAST_BATCH, MOST_BATCH, Join, Pairs
-from bigLSH.sets import Points
+from bigLSH.searching.greedy import Greedy
+from bigLSH.searching.join import Join, Pairs
+from bigLSH.searching.rehearsal import Rehearsal
 
 Groups = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # id, group, keep, distance
 
-_RIVALS = 128  # rows that are compared with each other before any of them searches
-_LONG_SET = 128
-_TOLERATED_WASTE = 100_000  # rows read; about what the calls for one more batch cost
 _DROPPED_BY = np.dtype([("row", "u4"), ("distance", "f8")])
 
 
-class Dedup:
-    """Keeps each row that no kept row has dropped, and lets it drop the later rows within r.
-
-    Only kept rows list their neighbours, so a clump is read about once, whatever its size.
-    """
-
+class Dedup(Greedy):
     def __init__(self, join: Join) -> None:
-        view = join.view
-        self._join, self._rows = join, view.manifest.rows
-        selection = join.plan.request.selection
-        self._gone = RowBitmap.empty(self._rows)  # masked or dropped
-        self._gone.bits[: len(selection.masked.bits)] = selection.masked.bits
-        self._undecided, self._batch = min(view.live_rows, selection.unmasked), LEAST_BATCH
-        self._dropped_by = join.scratch.zeros(_DROPPED_BY, self._rows - join.first)
-        self._plan = self._among(Selection(self._gone, unmasked=selection.unmasked))
+        super().__init__(join)
+        self._rows, self._undecided = join.view.manifest.rows, join.rows
+        self._dropped_by = join.scratch.zeros(_DROPPED_BY, self._rows)
+        self._known: Rehearsal | None = None
 
     def _among(self, selection: Selection) -> Plan:
         request, methods, _ = self._join.plan
@@ -42,86 +29,52 @@ class Dedup:
         return engine.plan(self._join.view, request.replace(selection=selection), methods)
 
     def groups(self) -> Iterator[Groups]:
-        ids = self._join.view.ids
-        for rows, keep, group, distances in self.verdicts():
-            yield ids.of(rows), ids.of(group), keep, distances
-
-    def verdicts(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """Rows, whether each is kept, its group's row and its distance from that."""
-        join, stays = self._join, self._gone.lacks
+        join, view, stays = self._join, self._join.view, self._gone.lacks
+        selection, self._known = join.request.selection, rehearsal.if_worthwhile(join)
+        self._plan = self._among(Selection(self._gone, unmasked=selection.unmasked))
         with join.progress.phase("grouping", join.rows) as advance:
-            for rows, points in join.blocks():
-                waiting = np.arange(len(rows))
-                while len(waiting := waiting[stays(rows[waiting])]):
-                    batch, waiting = waiting[: self._batch], waiting[self._batch :]
-                    self._narrow(int(rows[batch[0]]))
-                    self._decide(rows[batch], points[batch])
-                    self._undecided -= int(stays(rows[batch]).sum())
-                keep, dropped_by = stays(rows), self._dropped_by[rows - join.first]
+            for run in view.points.runs(range(self._rows), join.budget.query_block_bytes, 64):
+                rows = np.arange(run.start, run.stop)
+                if not len(rows := rows[selection.masked.lacks(rows)]):
+                    continue
+                for batch in self._batches(self._asking(rows, run)):
+                    self._narrow(int(batch[0]))
+                    self._decide(batch)
+                keep, dropped_by = stays(rows), self._dropped_by[rows]
+                self._undecided -= int(keep.sum())
                 advance(len(rows))
-                group = np.where(keep, rows, dropped_by["row"])
-                yield rows, keep, group, dropped_by["distance"].copy()
+                group = view.ids.of(np.where(keep, rows, dropped_by["row"]))
+                yield view.ids.of(rows), group, keep, dropped_by["distance"].copy()
 
-    def _decide(self, rows: np.ndarray, points: Points) -> None:
-        join, stays = self._join, self._gone.lacks
-        partners, work = self._any_later(rows, points)
-        waiting = np.flatnonzero(partners >= 0)
-        while len(waiting := waiting[stays(rows[waiting])]):
-            rivals, waiting = waiting[:_RIVALS], waiting[_RIVALS:]
-            if self._may_be_a_clump(rows[rivals], partners[rivals]):
-                own = Selection(self._gone, rows[rivals], True)
-                scan = join.after(rows[rivals], Plan(self._plan.request.replace(selection=own), []))
-                self._settle(join.partners(rows[rivals], points[rivals], scan))
-                rivals = rivals[stays(rows[rivals])]
-            self._settle(join.later(rows[rivals], points[rivals], self._plan))
-        wasteful = work[~stays(rows)].sum() > work[stays(rows)].sum() + _TOLERATED_WASTE
-        size = self._batch // 4 if wasteful else self._batch * 2
-        self._batch = max(LEAST_BATCH, min(size, MOST_BATCH, join.budget.pairs))
+    def _asking(self, rows: np.ndarray, run: range) -> np.ndarray:
+        """Those that may have a later row within r."""
+        if self._known:
+            return rows[self._known.may_have_later(rows)]
+        if links := self._join.links:
+            return rows[links.have_later(rows)]
+        self._join.view.points.read_ahead(run)
+        return rows
 
-    def _any_later(self, rows: np.ndarray, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """For each row a later one within r, or -1, and the work that this took.
-
-        Most rows have none, and asking for just one is cheap for the others too. A scan would not
-        be, so there each row stands in for its own.
-        """
-        join, (request, methods, _), no_work = self._join, self._plan, np.zeros(len(rows), np.int64)
-        if join.rare_members:
-            return join.rare_members.any_later(rows, request.selection), no_work
-        if not methods:
-            return rows, no_work
-        any_one = join.after(rows, Plan(request.replace(wanted=ANY), methods))
-        hits = engine.answer(join.view, join.view.metric.as_queries(points), any_one)
-        stats = hits.stats
-        return np.where(stats["count"], hits.rows, -1), stats["postings"] + stats["fetched"]
+    def _any_later(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._known:
+            return rows, np.zeros(len(rows), np.int64)
+        return super()._any_later(rows)
 
     def _may_be_a_clump(self, rows: np.ndarray, partners: np.ndarray) -> bool:
-        """Long sets are dear to compare. Those of a clump give it away by meeting each other."""
-        view = self._join.view
-        if view.schema.kind != "sets" or view.schema.values < _LONG_SET:
-            return True
-        return len(rows) - len(np.unique(partners[partners > rows[-1]])) > _RIVALS // 8
+        if self._known:
+            return not self._known.knows(rows).all()
+        return super()._may_be_a_clump(rows, partners)
 
-    def _settle(self, pairs: Iterator[Pairs]) -> None:
-        """Let each row that still stays, in turn, drop the later rows of its pairs."""
-        for earlier, later, distances in pairs:
-            owners, places = np.unique(earlier, return_inverse=True)
-            kept = self._gone.lacks(owners)
-            beaten = np.minimum(np.searchsorted(owners, later), len(owners) - 1)
-            rivalry = np.flatnonzero(owners[beaten] == later)
-            edges = np.flatnonzero(np.diff(places[rivalry], prepend=-1, append=len(owners)))
-            for start, stop in pairwise(edges.tolist()):
-                if kept[places[rivalry[start]]]:
-                    kept[beaten[rivalry[start:stop]]] = False
-            counted = kept[places]
-            self._drop(earlier[counted], later[counted], distances[counted])
+    def _later(self, rows: np.ndarray) -> Iterator[Pairs]:
+        if not self._known:
+            return super()._later(rows)
+        is_known = self._known.knows(rows)
+        asked = iter(()) if is_known.all() else super()._later(rows[~is_known])
+        return _interleaved(self._known.pairs_of(rows[is_known]), asked)
 
     def _drop(self, kept: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-        rows, firsts = np.unique(rows, return_index=True)
-        new = self._gone.lacks(rows)
-        rows, firsts = rows[new], firsts[new]
-        self._dropped_by["row"][rows - self._join.first] = kept[firsts]
-        self._dropped_by["distance"][rows - self._join.first] = distances[firsts]
-        self._gone.add(rows)
+        super()._drop(kept, rows, distances)
+        self._dropped_by["row"][rows], self._dropped_by["distance"][rows] = kept, distances
         self._undecided -= len(rows)
 
     def _narrow(self, first: int) -> None:
@@ -136,3 +89,15 @@ class Dedup:
         stretches = (np.arange(start, min(start + budget.pairs, self._rows)) for start in starts)
         listed = np.concatenate([rows[self._gone.lacks(rows)] for rows in stretches])
         self._plan = self._among(Selection(self._gone, listed, True))
+
+
+def _interleaved(known: Pairs, asked: Iterator[Pairs]) -> Iterator[Pairs]:
+    """Both are in the order of their earlier rows, and so is the result."""
+    done = 0
+    for pairs in asked:
+        part = slice(done, done := int(known[0].searchsorted(pairs[0][-1])))
+        earlier, later, distances = (np.r_[a[part], b] for a, b in zip(known, pairs, strict=True))
+        order = np.argsort(earlier, kind="stable")
+        yield earlier[order], later[order], distances[order]
+    if done < len(known[0]):
+        yield known[0][done:], known[1][done:], known[2][done:]

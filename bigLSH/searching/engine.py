@@ -119,12 +119,12 @@ def answer_in_parts(
         stop = int(np.searchsorted(ends - (ends[start] - counts[start]), room, "right"))
         own = np.arange(start, start := max(stop, start + 1))
         if counts[own[0]] > room:
-            for hits in _scan_in_stretches(view, queries[own], _for_queries(request, own), room):
+            for hits in _scan_in_stretches(view, queries[own], request.for_queries(own), room):
                 yield own, hits
             continue
         hits, again = ragged.taken(first, own), np.flatnonzero(counts[own] > slots)
         if len(again):
-            asked = planned._replace(request=_for_queries(request, own[again]))
+            asked = planned._replace(request=request.for_queries(own[again]))
             more = _fill(view, queries[own[again]], asked, starts_of(counts[own[again]]))
             for place in np.flatnonzero(more.stats["outcome"] == GAVE_UP).tolist():
                 ragged.merge(more, place, ragged.pairs_of(hits, again[place]))
@@ -139,10 +139,6 @@ def _slots_needed(view: View, queries: Points, planned: Plan) -> int:
     few = np.arange(0, count, count // _SAMPLED)
     _probe_part(view, as_buffers(queries), request, methods[0], hits, few)
     return _SPARE * int(hits.stats["count"].max())
-
-
-def _for_queries(request: Request, chosen: np.ndarray) -> Request:
-    return request.replace(selection=request.selection.for_queries(chosen))
 
 
 def _scan_in_stretches(view: View, query: Points, request: Request, room: int) -> Iterator[Hits]:
@@ -163,7 +159,7 @@ def _fill(view: View, queries: Points, planned: Plan, starts: np.ndarray) -> Hit
     hits = Hits(empty(size, _ROW), empty(size, np.float64), starts, np.zeros(count, STATS))
     if count and methods and view.family:
         if count > _LEAST_A_THREAD and not planned.is_ordered:
-            order = view.family.batch_order(as_rows(queries), count)
+            order = view.family.batch_order(as_rows(queries), count, request.threads)
         if _probe(view, buffers, order, request, methods[0], hits):
             _pass_on(view, buffers, order, planned, hits)
     elif count:
@@ -199,6 +195,8 @@ def _probe_part(
     view: View, queries: Queries, request: Request, method: Method, hits: Hits, chosen: np.ndarray
 ) -> int:
     """On one thread. Return how many queries were not answered."""
+    if method.search:
+        return method.search(queries, request, method.rule, hits, chosen)
     try:
         workspace = view.idle.pop()
     except IndexError:
@@ -217,13 +215,18 @@ def _probe(
     threads = min(request.threads, len(chosen) // _LEAST_A_THREAD)
     size = max(_LEAST_A_THREAD, int(4 * costs.LONGEST_CALL / min(method.rule.next_cost, 1e9)))
     most = min(_MOST_GROWTH * size, -(-len(chosen) // (4 * threads if threads > 1 else 1)))
-    return sum(map_ahead(probe, _parts(chosen, min(size, most), most), threads))
+    return sum(map_ahead(probe, _parts(chosen, min(size, most), most, threads), threads))
 
 
-def _parts(chosen: np.ndarray, least: int, most: int) -> Iterator[np.ndarray]:
-    """The `least` end soon even if each costs all that it may. Parts grow while they are quick."""
+def _parts(chosen: np.ndarray, least: int, most: int, threads: int = 1) -> Iterator[np.ndarray]:
+    """The `least` end soon even if each costs all that it may. Parts grow while they are quick.
+
+    The last ones shrink, so that the threads end together.
+    """
     start, size = 0, least
     while start < len(chosen):
+        if threads > 1:
+            size = min(size, max(4 * _LEAST_A_THREAD, (len(chosen) - start) // (2 * threads)))
         began = now()
         yield chosen[start : (start := start + size)]
         size = min(2 * size, most) if now() - began < costs.LONGEST_CALL / 8 else least

@@ -13,17 +13,21 @@ from bigLSH.lazy import lazy
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
 from bigLSH.resources import machine_memory
-from bigLSH.searching import buckets, engine, ragged, regrouping
+from bigLSH.searching import buckets, engine, links, ragged, regrouping
 from bigLSH.searching.engine import Plan
+from bigLSH.searching.links import Links
 from bigLSH.searching.rare_members import RareMembers, if_cheaper
 from bigLSH.searching.scratch import Scratch
 from bigLSH.searching.view import View
 from bigLSH.sets import Points
+from bigLSH.store.integrity import size_of
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # the asking side, the other, distance
 Blocks = Iterable[tuple[np.ndarray, Points]]  # rows or ids, and their points
 LEAST_BATCH, MOST_BATCH = 16, 1 << 14
-_CACHED_SHARE = 1 / 3  # of the machine's memory: points that take more may not stay in its cache
+_CACHED_SHARE = (
+    1 / 3
+)  # of the machine's memory: points or tables that take more may not stay in its cache
 _ROWS_A_READ = 16  # in order, for the cost of one that is scattered
 _STRING_BYTES, _TEXT_COPIES = 64, 8
 
@@ -45,27 +49,40 @@ class Join:
         budget: Budget,
         progress: Progress,
         scratch: Path,
-        first: int = 0,
     ) -> None:
-        """The rows before `first` take no part."""
         view.pin()
         self.view, self.request, self.budget, self.progress = view, request, budget, progress
         self.rows = request.selection.available(view.live_rows)
-        self.first, self.scratch = first, Scratch(budget.by_row_bytes, scratch)
+        self.scratch = Scratch(budget.by_row_bytes, scratch)
 
     @lazy
     def rare_members(self) -> RareMembers | None:
         return if_cheaper(self)
 
     @lazy
+    def links(self) -> Links | None:
+        return None if self.rare_members else links.among_its_rows(self)
+
+    @lazy
     def plan(self) -> Plan:
+        return self.links.plan(self.probing) if self.links else self.probing
+
+    @lazy
+    def probing(self) -> Plan:
         # Each batch has its own first rows; these tell the family that it is in a join.
         later = self.request.selection.replace(first_rows=np.zeros(1, np.int64))
         return engine.plan(self.view, self.request.replace(selection=later))
 
+    @property
+    def is_cached(self) -> bool:
+        """Whether the page cache is likely to hold the index."""
+        manifest = self.view.manifest
+        tables = sum(map(size_of, manifest.tables))
+        points = manifest.rows * self.view.schema.row_bytes
+        return max(points, tables) < _CACHED_SHARE * machine_memory()
+
     def blocks(self) -> Iterator[tuple[np.ndarray, Points]]:
-        size, masked = self.budget.query_block_bytes, self.request.selection.masked
-        return self.view.live_blocks(size, masked, range(self.first, self.view.manifest.rows))
+        return self.view.live_blocks(self.budget.query_block_bytes, self.request.selection.masked)
 
     @contextmanager
     def by_bucket(self, planned: Plan, others: Side | None = None) -> Iterator[Blocks]:
@@ -78,7 +95,7 @@ class Join:
         blocks, count = others or (self.blocks(), self.rows)
         row_bytes = view.schema.row_bytes
         is_probed = planned.methods and isinstance(view.family, Learned)
-        is_cached = view.manifest.rows * row_bytes < _CACHED_SHARE * machine_memory()
+        is_cached = self.is_cached
         needed = (count or self.rows) * row_bytes
         if is_probed and not is_cached and needed > size and self.scratch.can_take(needed):
             with self.scratch.file(needed) as file:
@@ -112,7 +129,7 @@ class Join:
     def after(self, rows: np.ndarray, planned: Plan) -> Plan:
         """In which each of these rows, as a query, accepts only later ones."""
         later = planned.request.selection.replace(first_rows=rows + 1)
-        return planned._replace(request=planned.request.replace(selection=later))
+        return planned._replace(request=planned.request.replace(selection=later, places=rows))
 
     def later(self, rows: np.ndarray, points: Points, planned: Plan) -> Iterator[Pairs]:
         """The pairs that begin at `rows`, in their order, and no more at a time than fit."""
@@ -139,12 +156,14 @@ def pairs(join: Join) -> Iterator[Pairs]:
 
 def across(join: Join, blocks: Blocks, total: int | None) -> Iterator[Pairs]:
     """The pairs between `total` other points, which come with their ids, and the index's."""
-    planned = engine.plan(join.view, join.request)
+    probing, done = engine.plan(join.view, join.request), 0
 
     def partners(ids: np.ndarray, points: Points) -> Iterable[Pairs]:
-        return join.partners(ids, points, planned) if join.rows else ()
+        nonlocal done
+        request = planned.request.replace(places=np.arange(done, done := done + len(ids)))
+        return join.partners(ids, points, planned._replace(request=request)) if join.rows else ()
 
-    with join.by_bucket(planned, Side(blocks, total)) as ordered:
+    with links.with_others(join, probing, Side(blocks, total)) as (planned, ordered):
         for found in _in_batches(join, ordered, total, partners):
             for ids, rows, distances in join.in_pieces(2, *found):
                 yield ids, join.view.ids.of(rows), distances

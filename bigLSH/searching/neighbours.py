@@ -61,5 +61,5 @@ def _by_bucket(join: Join, own: BucketJoin, planned: Plan) -> Iterator[tuple[np.
 def _answered_windows(own: BucketJoin, threads: int) -> Iterator[tuple[np.ndarray, Hits]]:
     """No thread is left running while the caller has a block."""
     windows = own.windows(threads)
-    while together := list(islice(windows, threads)):
+    while together := list(islice(windows, bucket_join.WINDOWS_A_THREAD * threads)):
         yield from zip(together, list(map_ahead(own.nearest, together, threads)), strict=True)

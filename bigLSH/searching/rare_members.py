@@ -26,15 +26,15 @@ _MOST_TOUCHES, _MOST_ASKED_BYTES = 10**7, 1 << 25  # in one call, which holds up
 
 def if_cheaper(join: "Join") -> "RareMembers | None":
     """Some rows try each way. Each looks for just one later row, so a clump costs them little."""
-    view, first = join.view, join.first
+    view = join.view
     if view.schema.kind != "sets" or join.request.limit >= 1 or not join.rows:
         return None
-    among, rng = view.manifest.rows - first, np.random.default_rng(0)
+    among, rng = view.manifest.rows, np.random.default_rng(0)
     count = max(_LEAST_TRIALS, join.rows // _ROWS_A_TRIAL) * among // join.rows
-    rows = view.live_sample(count, rng, first)
+    rows = view.live_sample(count, rng)
     rows = rng.permutation(rows[join.request.selection.masked.lacks(rows)])
     filing = costs.FILED_MEMBER * view.schema.values + costs.PREFIX_SETUP / join.rows
-    any_one = join.plan._replace(request=join.plan.request.replace(wanted=ANY))
+    any_one = join.probing._replace(request=join.probing.request.replace(wanted=ANY))
     spent = done = 0
     most = max(1, join.budget.query_block_bytes // view.schema.row_bytes)
     while done < len(rows) and spent <= 2 * filing * len(rows):
@@ -49,9 +49,9 @@ def if_cheaper(join: "Join") -> "RareMembers | None":
 
 class RareMembers:
     def __init__(self, join: "Join") -> None:
-        view, first, radius = join.view, join.first, join.request.limit
+        view, radius = join.view, join.request.limit
         self._view, self._room, masked = view, join.budget.pairs, join.request.selection.masked
-        rows = range(first, view.manifest.rows)
+        rows = range(view.manifest.rows)
         runs = list(view.points.runs(rows, join.budget.block_bytes, 64))
         counts, longest, members = np.zeros(_COUNTERS, np.uint16), 0, 0
         stride = 1 + join.rows * view.schema.values // _COUNTED_MEMBERS
@@ -69,7 +69,6 @@ class RareMembers:
             points=view.points.rows,
             metric=Jaccard(0),
             radius=radius,
-            first=first,
             levels=levels,
             sketches=zeros(np.int64, len(rows), words),
             extra=extra,

@@ -24,7 +24,7 @@ MOST_SIFTED_VALUES = 1 << 15  # in a row, as a sieve holds 64 of them
 _SAMPLED_ROWS = 15
 
 
-def _borrow(view: View, request: Request) -> Ranker:
+def borrow_ranker(view: View, request: Request) -> Ranker:
     """Append it to `view.idle_scans` after use."""
     try:
         ranker = view.idle_scans.pop()
@@ -73,7 +73,7 @@ def scan(view: View, queries: Queries, chosen: np.ndarray, request: Request, hit
         kernel, tile_rows, extras = kernels.sift, LANES * len(sieves[0].panels), list(zip(sieves))
         cost = max(sifted, plain / 8)  # many rows may pass
     size = max(1, min(_BLOCK_BYTES // view.schema.row_bytes, int(costs.LONGEST_CALL / 4 / cost)))
-    rankers = [_borrow(view, request) for _ in parts]
+    rankers = [borrow_ranker(view, request) for _ in parts]
     tiles = np.empty((threads, tile_rows), np.int64)
     kernel = kernel or specialised(kernels.scan, rankers[0], *queries, hits, chosen, 0, 0, tiles[0])
 

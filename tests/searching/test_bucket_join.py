@@ -16,7 +16,7 @@ from bigLSH.kernels.rows import as_rows
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
 from bigLSH.searching import join as joins
-from bigLSH.searching import regrouping
+from bigLSH.searching import regrouping, rehearsal
 from bigLSH.searching.bucket_join import BucketJoin
 from bigLSH.searching.reader import Reader
 
@@ -168,6 +168,31 @@ def test_sorting_on_disk_changes_no_pair(changed, tmp_path, monkeypatch):
     assert (triples(index.pairs(5)), triples(index.join(others, 5, ids=names))) == expected
     assert merges == [(True, True)] * 2
     assert not list(index.join(others[:0], 5)) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("is_cached", "most_listed"), [(True, 254), (False, 1)])
+def test_groups_ask_bucket_by_bucket(changed, tmp_path, monkeypatch, is_cached, most_listed):
+    """With short lists, many rows must ask again, between those whose pairs are known."""
+    path, points, live = changed
+    index, asked, later = bigLSH.open(path, memory="8MB", scratch=tmp_path), [], joins.Join.later
+
+    def watched(self, rows, points, planned):
+        asked.append(0 if planned.is_ordered else len(rows))
+        return later(self, rows, points, planned)
+
+    monkeypatch.setattr(joins.Join, "later", watched)
+    monkeypatch.setattr(joins, "machine_memory", lambda: 1e12 * is_cached)
+    monkeypatch.setattr(rehearsal, "_MOST_LISTED", most_listed)
+    ids, group, keep, found = columns(index.groups(5, recall=0.99))
+    assert np.array_equal(ids, live) and np.isin(group, ids[keep]).all()
+    assert (group[~keep] < ids[~keep]).all() and found.max() <= 5 and (~keep).sum() > 1000
+    true = np.linalg.norm(points[ids].astype(float) - points[group], axis=1)
+    np.testing.assert_allclose(found, true, 1e-9)
+    tried = ids[keep][::8]
+    left = (distances(points[tried], points[ids[keep]]) <= 5).sum() - len(tried)
+    assert 8 * left / 2 < 0.02 * (~keep).sum()
+    assert (sum(asked) < 0.05 * (~keep).sum()) == (most_listed > 1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_thread_runs_between_the_blocks_of_the_graph(tmp_path, answered):

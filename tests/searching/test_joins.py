@@ -233,3 +233,9 @@ def test_a_batch_goes_in_parts_that_grow_only_while_they_are_quick(monkeypatch):
         sizes.append(len(part))
         clock[0] += 10**9 * (100 in part)
     assert sizes == [8, 16, 32, 40, 40, 8, 16]
+
+
+def test_the_last_parts_are_short_where_threads_share_them():
+    parts = list(engine._parts(np.arange(10_000), 1250, 1250, threads=2))
+    assert np.array_equal(np.concatenate(parts), np.arange(10_000))
+    assert len(parts[0]) == 1250 and max(map(len, parts[-3:])) <= 32

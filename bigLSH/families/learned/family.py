@@ -25,6 +25,7 @@ from bigLSH.kernels.simd.lanes import aligned
 from bigLSH.kernels.spaces import PLACED
 from bigLSH.lazy import lazy
 from bigLSH.metrics import Arrays
+from bigLSH.resources import map_ahead
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
@@ -40,6 +41,7 @@ _CONSTANTS = {
 }
 _FARTHEST, _SQUARES, _COUNT = range(3)  # of the rows at home in each bucket
 _RADIUS_ROUNDING, _MOST_RULES = 1 + 1e-5, 16
+_ROUTED_BY_A_THREAD = 500  # queries, at least
 
 
 def _padded(dim: int) -> int:
@@ -141,13 +143,17 @@ class Learned(Family):
             np.zeros(slots, STATE),
         )
 
-    def groups_of(self, queries: Rows, count: int) -> np.ndarray:
-        groups = np.empty(count, np.int64)
-        home_groups(self.prober(1), queries, groups)
+    def groups_of(self, queries: Rows, count: int, threads: int = 1) -> np.ndarray:
+        groups, size = np.empty(count, np.int64), max(_ROUTED_BY_A_THREAD, -(-count // threads))
+
+        def route(first: int) -> None:
+            home_groups(self.prober(1), queries, first, groups[first : first + size])
+
+        list(map_ahead(route, range(0, count, size), threads if count > size else 1))
         return groups
 
-    def batch_order(self, queries: Rows, count: int) -> np.ndarray:
-        return np.argsort(self.groups_of(queries, count), kind="stable")
+    def batch_order(self, queries: Rows, count: int, threads: int) -> np.ndarray:
+        return np.argsort(self.groups_of(queries, count, threads), kind="stable")
 
     def methods(self, request: Request, data: Dataset) -> list[Method]:
         recall, methods = request.recall, []

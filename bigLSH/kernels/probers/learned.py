@@ -200,10 +200,10 @@ class LearnedProber(Prober[StopRule]):
 
 
 @kernel
-def home_groups(prober: LearnedProber, queries: Rows, groups: np.ndarray) -> None:
+def home_groups(prober: LearnedProber, queries: Rows, first: int, groups: np.ndarray) -> None:
     router = prober.router
     for query in range(len(groups)):
-        prober.mix(0, queries, query)
+        prober.mix(0, queries, first + query)
         router.groups.measure(prober.vectors[0, 0], 0, False, router.nearest[0])
         groups[query] = router.best_group(0)
 
