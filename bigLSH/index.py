@@ -519,7 +519,7 @@ class Index:
             raise ReadOnly(f"{self._reader.folder} is open for reading; open it with mode='r+'")
         self._reader.manifest()
         job = options.job_from({"progress": False, **self._keywords, **keywords})
-        return replace(job, tombstones=self._reader.tombstones)
+        return replace(job, tombstones=self._reader.tombstones, tried=self._reader.tried)
 
     def _add(
         self,

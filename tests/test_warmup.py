@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 
 import bigLSH
+from bigLSH import warming
 from bigLSH.kernels.simd import compiler
+from bigLSH.searching.reader import Reader
+from bigLSH.settings import Settings
 
 FORMAT_1 = Path(__file__).parent / "released" / "format-1"
 CASES = {
@@ -109,6 +112,13 @@ def test_nothing_is_compiled_or_loaded_after_warmup(tmp_path, case):
 @pytest.mark.parametrize("family", ["learned", "e2lsh"])
 def test_format_1_is_warmed_for_both_formats(tmp_path, family):
     assert_nothing_is_left(shutil.copytree(FORMAT_1 / family, tmp_path / "i"), "r+")
+
+
+def test_format_1_with_a_guarantee_is_warmed_for_the_family_that_it_has(tmp_path):
+    view = Reader(shutil.copytree(FORMAT_1 / "e2lsh", tmp_path / "i")).view()
+    view.settings = Settings(view.settings.metric, guarantee=True)
+    assert {own.name for own in warming.families_of(view, False)} == {"e2lsh"}
+    assert {own.name for own in warming.families_of(view, True)} == {"e2lsh", "learned"}
 
 
 if __name__ == "__main__":

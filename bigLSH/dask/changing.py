@@ -56,9 +56,13 @@ class Writer:
         sizes = [info["rows"] for info in self.found.infos]
         for block in rows.blocks(first_id):
             holders = self._holders(block, may_hold=is_repeat or not is_add)
+            held = [
+                (number, fitting.fitted(block, np.flatnonzero(holders == number), number))
+                for number in np.unique(holders[holders != _NOWHERE]).tolist()
+            ]
             if is_repeat:
-                self._refuse_others(block, holders, fitting)
-            self._stage(_dealt(block, holders, sizes, fitting), staged)
+                self._refuse_others(block, holders, held)
+            self._stage(held + _dealt(block, holders, sizes, fitting), staged)
             advance(len(block))
         if is_add and not is_repeat:
             self._note(self._adds | {digest: [first_id, limit]})
@@ -105,11 +109,12 @@ class Writer:
             raise _is_held(block, held[0], "")
         return holders
 
-    def _refuse_others(self, block: Block, holders: np.ndarray, fitting: Fitting) -> None:
+    def _refuse_others(
+        self, block: Block, holders: np.ndarray, held: list[tuple[int, Block]]
+    ) -> None:
         """Another call may have taken some ids of an add since that failed."""
-        for number in np.unique(holders[holders != _NOWHERE]).tolist():
+        for number, rows in held:
             places, shares = np.flatnonzero(holders == number), self._layout.shares_of([number])
-            rows = fitting.fitted(block, places, number)
             [differs] = self._finder.each(shares, applying.differs, rows)
             if differs.any():
                 raise _is_held(
@@ -139,11 +144,7 @@ def _dealt(
     block: Block, holders: np.ndarray, sizes: list[int], fitting: Fitting
 ) -> list[tuple[int, Block]]:
     """Each run of new rows goes to the smallest shard that can store it."""
-    dealt = [
-        (number, fitting.fitted(block, np.flatnonzero(holders == number), number))
-        for number in np.unique(holders[holders != _NOWHERE]).tolist()
-    ]
-    new = np.flatnonzero(holders == _NOWHERE)
+    dealt, new = [], np.flatnonzero(holders == _NOWHERE)
     step = max(_LEAST_RUN, -(-len(new) // len(sizes)))
     for run in (new[start : start + step] for start in range(0, len(new), step)):
         refusals = []

@@ -105,9 +105,15 @@ def _is_integer_array(row: Any) -> bool:
 
 def _from_collections(rows: list, faults: Faults, name: str) -> Sets:
     if len(rows) and all(map(_is_integer_array, rows)):
-        counts = np.fromiter(map(len, rows), np.int64, len(rows))
-        return sorted_sets(np.concatenate(list(rows), dtype=np.int64), counts)
-    rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
+        values = np.concatenate(list(rows), dtype=np.int64)
+    else:
+        rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
+        values = _members(rows, faults, name)
+    return sorted_sets(values, np.fromiter(map(len, rows), np.int64, len(rows)))
+
+
+def _members(rows: list, faults: Faults, name: str) -> np.ndarray:
+    """A row that is no collection is emptied."""
     if any(isinstance(row, str) for row in rows) and not any(map(is_collection, rows)):
         raise HoldsText(name)
     for place, row in enumerate(rows):
@@ -115,9 +121,7 @@ def _from_collections(rows: list, faults: Faults, name: str) -> Sets:
             faults.setdefault(place, f"{shown(row)} is not a set or a list")
             rows[place] = ()
     values = _uniform_members(list(chain.from_iterable(rows)))
-    if values is None:
-        values = _mixed_members(rows, faults)
-    return sorted_sets(values, np.fromiter(map(len, rows), np.int64, len(rows)))
+    return _mixed_members(rows, faults) if values is None else values
 
 
 def _uniform_members(members: list) -> np.ndarray | None:

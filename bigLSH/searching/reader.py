@@ -16,7 +16,7 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._commit = load_latest(folder, lambda commit: commit)
-        self.tombstones = Tombstones()
+        self.tombstones, self.tried = Tombstones(), dict[str, Snapshot]()  # also for its writes
         self._viewed: tuple[Commit, View] | None = None
 
     def manifest(self) -> Manifest:

@@ -28,6 +28,7 @@ class Draft:
         self.resume_key: str | None = None  # set where an interrupted write may be continued
         self.progress: dict[str, Any] = {}  # what a checkpoint holds beside the manifest
         self.tombstones = Tombstones()
+        self.tried: dict[str, Snapshot] = {}
         self._unsynced: set[Path] = set()
         self._unsynced_bytes = 0
         self._sync_failed = False
@@ -156,6 +157,17 @@ class Draft:
         manifest = self.manifest.copy()
         self._snapshot = Snapshot(self.folder, manifest, self._snapshot, tombstones=self.tombstones)
         return self._snapshot
+
+    def snapshot_for_trials(self, task: str) -> Snapshot:
+        """It keeps the maps, and the blocks that passed, from the task's last slice.
+
+        Checking them again would take longer than a slice. Nothing that trials read is stored.
+        """
+        earlier = self.tried.get(task)
+        self.tried[task] = Snapshot(
+            self.folder, self.manifest.copy(), earlier, True, self.tombstones
+        )
+        return self.tried[task]
 
     def _sync(self) -> None:
         # The system reports a lost write only once, so no later sync can be trusted.

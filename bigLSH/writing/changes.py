@@ -33,9 +33,14 @@ def changing(folder: Path, job: Job) -> Iterator[Draft]:
         Commit(folder)  # a folder that is no index must not be locked and tidied
     with writing(folder, job.lock_timeout) as draft:
         draft.manifest, draft.tombstones = Commit(folder).manifest, job.tombstones
+        draft.tried = job.tried.copy()
+        job.tried.clear()  # after a failure they would know rows that were never committed
         try:
             with disk.explained(folder):
                 yield draft
+            for kind, snapshot in draft.tried.items():
+                if schedule.has_journal(draft.manifest, kind):
+                    job.tried[kind] = snapshot
         except disk.NoRoom:
             draft.manifest = Commit(folder).manifest
             schedule.make_room(draft)  # for the next try

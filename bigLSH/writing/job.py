@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.progress import Progress
+from bigLSH.store.snapshot import Snapshot
 from bigLSH.store.tombstones import Tombstones
 
 
@@ -15,7 +16,9 @@ class Job:
     progress: Progress
     scratch: Path | None = None
     lock_timeout: float = 0
-    tombstones: Tombstones = field(default_factory=Tombstones)  # an open index lends its own
+    # An open index lends these from write to write.
+    tombstones: Tombstones = field(default_factory=Tombstones)
+    tried: dict[str, Snapshot] = field(default_factory=dict)  # see `Draft.snapshot_for_trials`
 
     def __post_init__(self) -> None:
         self.budget.require(LEAST_MEMORY, "writing an index")

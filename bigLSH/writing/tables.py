@@ -157,10 +157,10 @@ def answering(view: View, advance: Callable[[int], object] = lambda _: None) -> 
     return answer
 
 
-def calibrate(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
+def calibrate(draft: Draft, job: Job) -> None:
     view = View(draft.snapshot())
     if family := calibrated_family(view):
-        draft.save_model(measured_rule(view, family, job, steps))
+        draft.save_model(measured_rule(view, family, job, UNBROKEN))
     draft.manifest.calibrated_changes = draft.manifest.changes
 
 

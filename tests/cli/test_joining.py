@@ -5,6 +5,10 @@ import numpy as np
 import pyarrow.parquet
 from scipy.spatial.distance import cdist
 
+import bigLSH
+from bigLSH.memory import Budget
+from bigLSH.searching.scratch import Scratch
+
 
 def test_join_prints_the_ids_of_both_sides(biglsh, small):
     Path("ids.txt").write_text("".join(f"q{i}\n" for i in range(40)))
@@ -31,6 +35,18 @@ def test_join_never_writes_into_its_source(biglsh, refusal, small):
     assert "would overwrite" in refusal("join", small.index, "rows.csv", "-r", 1, "-o", "rows.csv")
     biglsh("build", "rows.csv", "other")
     assert "is inside" in refusal("join", small.index, "other", "-r", 1, "-o", "other/a.csv")
+
+
+def test_a_join_keeps_what_outgrows_memory_in_scratch(biglsh, monkeypatch):
+    points, folders, file = np.repeat(np.arange(1500.0), 2)[:, None], [], Scratch.file
+    monkeypatch.setattr(Budget, "by_row_bytes", 0)
+    monkeypatch.setattr(
+        Scratch, "file", lambda own, size: folders.append(own._folder) or file(own, size)
+    )
+    index = bigLSH.build(points, "index", radius=0.1, scratch="built")
+    assert sum(len(a) for a, _, _ in index.pairs()) == 1500
+    assert len(biglsh("pairs", "index", "--scratch", "given").records) == 1500
+    assert list(dict.fromkeys(folder.name for folder in folders)) == ["built", "given"]
 
 
 def test_neighbours_in_every_format(biglsh, small):

@@ -28,7 +28,8 @@ import bigLSH
 from bigLSH.families.learned import spot_check
 from bigLSH.memory import Budget
 from bigLSH.progress import Progress
-from bigLSH.writing import changes, segments
+from bigLSH.store.draft import Draft
+from bigLSH.writing import changes, segments, tables
 from bigLSH.writing.job import Job
 from bigLSH.writing.upkeep import owed, schedule
 
@@ -284,6 +285,50 @@ def test_a_doubt_counts_only_if_a_second_draw_shares_it(built, monkeypatch, seco
     monkeypatch.setattr(spot_check, "_doubts", lambda *_: next(draws))
     index.add(points[8000:])
     assert np.array_equal(thresholds_of(index), measured) == is_kept
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_a_successor_that_lagged_is_checked_on_the_rows_that_came_meanwhile(built, shift):
+    points = np.random.default_rng(3).standard_normal((6600, 12), np.float32)
+    points[6000:, 0] += shift
+    index, tried, measured_rule = built(points[:6000]), [], tables.measured_rule
+
+    def watched(view, *others):
+        rule = measured_rule(view, *others)
+        tried.append(view.live_rows)
+        return rule
+
+    with patch.object(owed, "_LEAST_DELETED", 10**6):
+        index.delete(np.arange(0, 6000, 2))
+    with patch.object(tables, "measured_rule", watched):
+        with slices_of(2, 800):
+            for phase in ("renewal training", "renewal sorting"):
+                while phase not in upkeep_of(index.path):
+                    index.upsert(points[1:2], [1])
+        with slices_of(0), patch.object(owed, "due", lambda _: []):
+            index.add(points[6000:6300]), index.add(points[6300:])
+        with slices_of(10**6, 10**6), patch.object(owed, "due", lambda _: []):
+            index.upsert(points[1:2], [1])
+    assert tried == ([3000, 3600] if shift else [3000])
+    assert not index.info()["upkeep_owed"] and index.verify()["rows"] == 3600
+
+
+def test_trials_keep_their_maps_from_one_write_to_the_next_unless_it_fails(built):
+    points = np.random.default_rng(3).standard_normal((8200, 12), np.float32)
+    index = built(points[:8000])
+    kept = index._reader.tried
+    with slices_of(2, 4):
+        index.upsert(points[:150], np.arange(150)), index.upsert(points[:100], np.arange(100))
+        first = kept["calibration"].column("points")
+        index.add(points[8000:8100])
+        assert kept["calibration"].column("points") is first
+        with patch.object(Draft, "commit", side_effect=OSError), pytest.raises(OSError):
+            index.add(points[8100:])
+        assert not kept
+        index.add(points[8100:])
+        assert kept
+    index.compact()
+    assert not kept and index.verify()["rows"] == 8200
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings in /proc")

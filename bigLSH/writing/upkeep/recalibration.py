@@ -3,6 +3,7 @@
 The trials run on the index as it was when they began, whose files are kept until they end.
 """
 
+from bigLSH.families.base import Verdict
 from bigLSH.searching.view import View
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import Manifest
@@ -19,16 +20,22 @@ def begin(manifest: Manifest) -> Task:
     return Task(owed.CALIBRATION, frozen, state={"is_checked": False})
 
 
+def check(draft: Draft, task: Task, view: View, allowance: Allowance, job: Job) -> Verdict:
+    """The draft gets the stopgap, if there is one."""
+    assert view.family is not None
+    with journaled(draft, task, allowance) as journal:
+        answer = journal.answering(tables.answering(view))
+        verdict = view.family.spot_check(view, answer, job.threads)
+    draft.save_model(verdict.stopgap)
+    return verdict
+
+
 def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job, is_renewing: bool) -> None:
     """While a renewal is under way a stopgap will do, since the successor has its own trials."""
     with draft.working_on(task.subject):
-        view = View(draft.snapshot())
+        view = View(draft.snapshot_for_trials(task.kind))
     if (family := tables.calibrated_family(view)) and not task.state["is_checked"]:
-        with journaled(draft, task, allowance) as journal:
-            verdict = family.spot_check(
-                view, journal.answering(tables.answering(view)), job.threads
-            )
-        draft.save_model(verdict.stopgap)
+        verdict = check(draft, task, view, allowance, job)
         task.state["is_checked"] = True
         family = None if verdict.is_current or (is_renewing and verdict.stopgap) else family
     if family:

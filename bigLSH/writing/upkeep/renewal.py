@@ -5,6 +5,8 @@ catches up with the index between its phases, and no query sees it before the sw
 global rebuilding (Overmars, 1983).
 """
 
+from typing import Any
+
 import numpy as np
 
 from bigLSH import costs
@@ -18,7 +20,7 @@ from bigLSH.store.integrity import size_of
 from bigLSH.store.manifest import HASHING, STORED_ROWS, Manifest
 from bigLSH.writing import copying, segments, tables
 from bigLSH.writing.job import Job
-from bigLSH.writing.upkeep import filing, owed
+from bigLSH.writing.upkeep import filing, owed, recalibration
 from bigLSH.writing.upkeep.journal import journaled
 from bigLSH.writing.upkeep.tasks import Allowance, Task
 
@@ -27,7 +29,13 @@ _ORIGINS = "origins"  # each copied row's number in the index
 
 def begin(manifest: Manifest) -> Task:
     copied = {"rows": 0, "deletions": manifest.deleted_rows}
-    state = {"copied": copied if owed.renewal_copies(manifest) else None, "is_calibrated": False}
+    state: dict[str, Any] = {
+        "copied": copied if owed.renewal_copies(manifest) else None,
+        "is_calibrated": False,
+    }
+    # Trials take half as long on one segment. So where rows are only being replaced, the successor
+    # falls behind until it is calibrated, and is checked once it has caught up.
+    state["lags"] = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
     return Task(owed.RENEWAL, copying.emptied(manifest), state=state)
 
 
@@ -45,7 +53,8 @@ def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
         with draft.working_on(successor):
             _next_phase(draft, task, allowance, job)
     while True:
-        _catch_up(draft, task, allowance, job)
+        if not (task.state["lags"] and successor.plan and not task.state["is_calibrated"]):
+            _catch_up(draft, task, allowance, job)
         with draft.working_on(successor):
             if not _next_phase(draft, task, allowance, job):
                 view = View(draft.snapshot())
@@ -79,9 +88,18 @@ def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> boo
             job,
         )
     elif not state["is_calibrated"]:
-        with journaled(draft, task, allowance) as journal:
-            tables.calibrate(draft, job, journal)
-        state["is_calibrated"] = True
+        view = View(draft.snapshot_for_trials(task.kind))
+        if family := tables.calibrated_family(view):
+            with journaled(draft, task, allowance) as journal:
+                draft.save_model(tables.measured_rule(view, family, job, journal))
+        successor.calibrated_changes, state["is_calibrated"] = successor.changes, True
+    elif state["lags"] and tables.needs_calibration(successor):
+        view = View(draft.snapshot_for_trials(task.kind))
+        if tables.calibrated_family(view):
+            state["is_calibrated"] = recalibration.check(
+                draft, task, view, allowance, job
+            ).is_current
+        successor.calibrated_changes, state["lags"] = successor.changes, False
     else:
         return False
     return True

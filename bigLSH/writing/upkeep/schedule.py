@@ -63,6 +63,11 @@ def drop_trials(draft: Draft) -> None:
         draft.manifest.upkeep = upkeep | {"tasks": others}
 
 
+def has_journal(manifest: Manifest, kind: str) -> bool:
+    tasks = manifest.upkeep.get("tasks", ())
+    return any(own["kind"] == kind and "journal" in own["scratch"]["columns"] for own in tasks)
+
+
 def _costs(view: View, job: Job) -> tuple[float, float]:
     """Of a rebuild, and of the sliced merges that as many rows again would call for."""
     assert view.family is not None
