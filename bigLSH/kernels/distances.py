@@ -98,7 +98,28 @@ class Cosine(Distance):
         return skipping.past_angles(*_layout(points, self.dim, rows) + terms)
 
 
+@inline
+def _past_words(query: int, points: Rows, rows: np.ndarray, bound: int, words: int) -> int:
+    start, stride = address_of(points.data), points.stride
+    for place in range(len(rows)):
+        row, differing = start + rows[place] * stride, 0
+        for at in range(0, 8 * words, 8):
+            differing += popcount(load64(query + at) ^ load64(row + at))
+        if differing <= bound:
+            return place
+    return len(rows)
+
+
 class Hamming(Distance):
+    def far_rows(self, query: int, points: Rows, rows: np.ndarray, bound: float) -> int:
+        """For short rows, a loop of unknown length takes longer than the bits do."""
+        words, most = points.stride >> 3, int(min(bound, 1e9))
+        if words == 1:
+            return _past_words(query, points, rows, most, 1)
+        if words == 2:
+            return _past_words(query, points, rows, most, 2)
+        return _past_words(query, points, rows, most, 4) if words == 4 else 0
+
     def between(self, query: int, query_bytes: int, kind: int, row: int, row_bytes: int) -> float:
         differing = at = 0
         while at + 8 <= query_bytes:

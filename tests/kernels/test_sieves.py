@@ -81,6 +81,14 @@ def test_bits_pass_exactly_within_the_bound(rng, dim):
     assert not passing("hamming", queries, points, lambda own: own - 0.5)[0].any()
 
 
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_a_lone_query_passes_over_short_rows_of_bits_beyond_the_bound(dim):
+    rng = np.random.default_rng(dim)
+    queries, points = (np.packbits(rng.random((n, dim)) < 0.5, axis=1) for n in (7, 50))
+    assert passing("hamming", queries, points).all()
+    assert not passing("hamming", queries, points, lambda own: own - 0.5).any()
+
+
 @quick
 @given(generators, st.integers(30, 300))
 def test_sets_pass_within_the_bound(rng, spread):

@@ -300,14 +300,15 @@ def test_a_successor_that_lagged_is_checked_on_the_rows_that_came_meanwhile(buil
 
     with patch.object(owed, "_LEAST_DELETED", 10**6):
         index.delete(np.arange(0, 6000, 2))
-    with patch.object(tables, "measured_rule", watched):
-        with slices_of(2, 800):
-            for phase in ("renewal training", "renewal sorting"):
-                while phase not in upkeep_of(index.path):
-                    index.upsert(points[1:2], [1])
-        with slices_of(0), patch.object(owed, "due", lambda _: []):
+    due, only_renewals = owed.due, lambda own: [kind for kind in due(own) if kind == owed.RENEWAL]
+    with patch.object(tables, "measured_rule", watched), patch.object(owed, "due", only_renewals):
+        while "renewal trials" not in upkeep_of(index.path):
+            with slices_of(4, 800), changes.changing(index.path, JOB) as draft:
+                schedule.after_change(draft, JOB, 1)
+                draft.commit()
+        with slices_of(0):
             index.add(points[6000:6300]), index.add(points[6300:])
-        with slices_of(10**6, 10**6), patch.object(owed, "due", lambda _: []):
+        with slices_of(10**6, 10**6):
             index.upsert(points[1:2], [1])
     assert tried == ([3000, 3600] if shift else [3000])
     assert not index.info()["upkeep_owed"] and index.verify()["rows"] == 3600

@@ -47,7 +47,10 @@ CASES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], float, Row]] = {
 
 def _microseconds(ask: Callable[[np.ndarray], Any], queries: np.ndarray) -> float:
     ask(queries[:20])
-    return 1e6 * best_time(lambda: ask(queries), budget=0.1)[0] / len(queries)
+    # A single long run may be one that the garbage collector held up.
+    return (
+        1e6 * min(best_time(lambda: ask(queries), budget=0.05)[0] for _ in range(2)) / len(queries)
+    )
 
 
 def _command(*arguments: Any) -> float:
