@@ -22,7 +22,7 @@ CODE_BYTE = 0.15
 PROOF_OVER_SCAN = 2.0  # its wide margins pass many rows on to be refined and fetched
 
 # Joining hash tables bucket against bucket, in place of probes that may wait for the disk.
-LINKED_POSTING, FOLLOWED_LINK, COLD_PROBE = 40.0, 3.0, 20_000.0
+LINKED_POSTING, FOLLOWED_LINK, COLD_PROBE = 40.0, 8.0, 20_000.0
 
 # Joining sets on their rarest members.
 PREFIX_SETUP, FILED_MEMBER, COUNTED_POSTING, SKETCH = 1e8, 60.0, 2.0, 30.0

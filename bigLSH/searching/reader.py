@@ -23,6 +23,7 @@ class Reader:
         commit = self._commit
         if not commit.is_current():
             commit = self._commit = load_latest(self.folder, lambda commit: commit)
+            self._forget_ended_trials(commit.manifest)
             viewed = self._viewed
             # A view is kept to lend its maps to the next, but it also holds their disk space.
             if viewed and _points_name(viewed[0].manifest) != _points_name(commit.manifest):
@@ -34,7 +35,14 @@ class Reader:
         if viewed is None or not viewed[0].is_current():
             viewed = self._viewed = load_latest(self.folder, self._load, self._commit)
             self._commit = viewed[0]
+            self._forget_ended_trials(viewed[0].manifest)
         return viewed[1]
+
+    def _forget_ended_trials(self, manifest: Manifest) -> None:
+        """Another writer may have removed their files."""
+        for kind, snapshot in self.tried.copy().items():
+            if not snapshot.manifest.files() <= manifest.files():
+                self.tried.pop(kind, None)
 
     def _load(self, commit: Commit) -> tuple[Commit, View]:
         viewed = self._viewed

@@ -5,6 +5,7 @@ other. Their pairs are stored, and so the later pass reads next to nothing of th
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -17,14 +18,20 @@ from bigLSH.sets import Points, places_of, starts_of
 LEAST_ROWS = 10_000
 _PARTNER = np.dtype([("row", "u4"), ("distance", "f8")])
 _MOST_LISTED = 254  # a row that drops more may as well ask again
+_PAIRS_A_ROW = 8  # that may be listed in all
 _ROW_BYTES = _PARTNER.itemsize + 5
+
+
+class _Wasteful(Exception):
+    """Many rows list the same clump, which in row order only the first would."""
 
 
 def if_worthwhile(join: Join) -> "Rehearsal | None":
     is_probed = isinstance(join.view.family, Learned) and join.plan.methods
     needed = _ROW_BYTES * join.view.manifest.rows
     if is_probed and join.rows >= LEAST_ROWS and join.scratch.can_hold(needed):
-        return Rehearsal(join)
+        with suppress(_Wasteful):
+            return Rehearsal(join)
     return None
 
 
@@ -37,6 +44,7 @@ class Rehearsal(Greedy):
         super().__init__(join)
         zeros, count = join.scratch.zeros, join.view.manifest.rows
         self._plan = join.plan._replace(is_ordered=True)  # dropped rows are listed too
+        self._allowed = _PAIRS_A_ROW * join.rows
         self._counts = zeros(np.uint8, count)  # of a row's partners, plus one; 0 if unknown
         self._starts, self._partners, self._used = (
             zeros(np.uint32, count),
@@ -74,6 +82,9 @@ class Rehearsal(Greedy):
     def _later(self, rows: np.ndarray) -> Iterator[Pairs]:
         counts, held = np.zeros(len(rows), np.int64), []
         for pairs in super()._later(rows):
+            self._allowed -= len(pairs[0])
+            if self._allowed < 0:
+                raise _Wasteful
             yield pairs
             places = rows.searchsorted(pairs[0])
             counts += np.bincount(places, minlength=len(rows))

@@ -22,7 +22,7 @@ LAYOUT: dict[str, Any] = {
     "key_bits": 31,
     "id_table": {"codec": "packed", "hash": "blake2b-multiply"},
 }
-UPKEEP_SCHEME = 1  # of saved tasks: it changes with their states, and with a family's steps
+UPKEEP_SCHEME = 2  # of saved tasks: it changes with their states, and with a family's steps
 MANIFEST = "manifest.json"
 CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit

@@ -136,6 +136,24 @@ def test_clumps_cost_work_in_proportion_to_their_rows(tmp_path, tallies, options
     assert sum(work for work, _ in tallies) < 300 * count
 
 
+def test_rows_around_a_clump_do_not_each_list_it(tmp_path, monkeypatch):
+    rng, around, clump = np.random.default_rng(4), 1000, 10_000
+    points = rng.standard_normal((around, 64))
+    points *= 0.95 / np.linalg.norm(points, axis=1, keepdims=True)
+    points = np.vstack([points, np.zeros((clump, 64)), rng.normal(10, 1, (3000, 64))])
+    index = bigLSH.build(points.astype(np.float32), tmp_path)
+    listed, fill = [], engine._fill
+
+    def watched(*given):
+        listed.append((hits := fill(*given)).stats["count"].sum())
+        return hits
+
+    monkeypatch.setattr(engine, "_fill", watched)
+    _, _, keep, _ = columns(index.groups(1.0))
+    assert not keep[around:][:clump].any() and keep[-3000:].all()
+    assert sum(listed) < 0.6 * around * clump
+
+
 @pytest.mark.parametrize(
     ("ask", "expected"),
     [

@@ -328,8 +328,8 @@ def test_trials_keep_their_maps_from_one_write_to_the_next_unless_it_fails(built
         assert not kept
         index.add(points[8100:])
         assert kept
-    index.compact()
-    assert not kept and index.verify()["rows"] == 8200
+    bigLSH.open(index.path, "r+").compact()
+    assert len(index) == 8200 and not kept
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings in /proc")
