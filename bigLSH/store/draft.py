@@ -80,6 +80,11 @@ class Draft:
             for name in sorted(names):
                 disk.remove(self.folder / name)
 
+    def remove_outgrown(self) -> None:
+        """Columns that it made, and then copied to larger chunks. No checkpoint may name them."""
+        for name in sorted(set(self._made) - self.manifest.files()):
+            disk.remove(self.folder / name)
+
     def bytes_of(self, names: Iterable[str]) -> int:
         """That these files and folders take on the disk."""
         paths = [self.folder / name for name in names]

@@ -59,6 +59,7 @@ def _fill(draft: Draft, source: Source, settings: Settings, job: Job) -> None:
         progress["loaded"] = True
         if draft.resume_key:
             draft.checkpoint()
+        draft.remove_outgrown()  # the tables may need their disk
     if not progress.get("ids_settled"):
         id_tables.index_ids(draft, job)
         id_tables.settle_ids(draft, source.files, 0, replace=False)

@@ -30,6 +30,7 @@ from store.specimens import (
 import bigLSH
 from bigLSH.errors import AlreadyExists, Damaged, NotEnoughMemory, NotFound, StorageError
 from bigLSH.families.base import Hashed
+from bigLSH.writing import tables
 from bigLSH.writing.sorting import Run, merge
 
 POINTS = points_for("e2lsh", 3000)
@@ -175,6 +176,19 @@ def test_chunks_fill_whole_pages_of_64_kib(folder, family, chunk_rows):
     bigLSH.open(folder, "r+").delete(names(0, 1))
     sizes = [chunk.stat().st_size for chunk in folder.glob("*.zarr/c.*")]
     assert len(sizes) >= 4 and all(size and size % 65536 == 0 for size in sizes)
+
+
+def test_outgrown_chunks_are_gone_before_the_tables_need_the_disk(folder, monkeypatch):
+    seen, update = [], tables.update
+
+    def watched(draft, job):
+        seen.extend(own.name for own in folder.glob("points-*"))
+        update(draft, job)
+
+    monkeypatch.setattr(tables, "update", watched)
+    blocks = (np.full((2**power, 64), power, np.float32) for power in range(14))
+    bigLSH.build(blocks, folder, radius=1, memory="48MB")
+    assert len(seen) == 1 and seen != ["points-000001.zarr"]
 
 
 def records(folder, segment, table):
