@@ -37,6 +37,8 @@ CALIBRATION, TRIED_VALUE = 3e9, 35.0  # its trials, and finding their neighbours
 # Upkeep.
 UPKEEP_UNSLICED = 5e7  # less work than this is not worth saving
 COPIED_BYTE, CARRIED_DELETION = 3.0, 200.0
+CARRIED_BYTE, CARRIED_RECORD = 3.0, 10_000.0  # from an old segment to a sorted run
+RECHECKED_OVER_HASHED = 0.15  # to tell whether a row is near a group of centres that has changed
 TRIAL_QUERY, TRIAL_ROWS = 12_000.0, (20.0, 600.0)  # each row that it scans, or first fetches
 BATCHED_PROOF = 0.5  # over a single one
 

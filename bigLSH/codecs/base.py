@@ -31,6 +31,10 @@ class Codec(ABC):
         """The same, without the rows for which this is a second bucket."""
         return self.postings(filed_under, record)
 
+    def unpacked(self, filed_under: int, record: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its postings, and payloads from which they can be filed again."""
+        raise NotImplementedError
+
     @abstractmethod
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         """With scratch for one thread."""

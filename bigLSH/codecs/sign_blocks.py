@@ -21,6 +21,7 @@ from bigLSH.codecs.signs import (
     from_bfloat,
     place_in_block,
     scale_and_constant,
+    take_from_block,
     take_signs,
 )
 from bigLSH.codecs.sketches import FIRST_FREE_WORD, RADIUS, Screen, sketch_bytes
@@ -175,6 +176,27 @@ def _pack(
     size = _record_bytes(count, at_home, dim, bits)
     sketches.pack(payloads, order[:at_home], bits, start + size - sketches.TRAILER)
     return size
+
+
+@kernel
+def _unpack(record: np.ndarray, dim: int, rows: np.ndarray, payloads: np.ndarray) -> None:
+    """Into zeros."""
+    start, lines = address_of(record), dim >> 5
+    at_home = load32(start + 4)
+    entries = _entries_at(len(rows), at_home, dim)
+    for place in range(len(rows)):
+        payload = payloads[place]
+        if place < at_home:
+            payload[_BOUND] = record[_HEADER + place]
+        pointer(address_of(payload), np.float32)[RADIUS] = -1
+        block = start + _blocks_at(at_home) + (place >> 4) * block_bytes(dim)
+        payload[_FACTORS] = take_from_block(block, place & 15, payload[_SIGNS : _SIGNS + lines])
+        own = pointer(start + entries + place * (_ENTRY_HEADER + 12 * lines), np.uint32)
+        rows[place], payload[_FINE_CONSTANT], payload[_FINE_FACTORS] = own[0], own[1], own[2]
+        for word in range(3 * lines):
+            payload[_SIGNS + lines + word] = own[3 + word]
+    bits = 32 * (payloads.shape[1] - _SIGNS - 4 * lines)
+    sketches.unpack(payloads[:at_home], bits, start + len(record) - sketches.TRAILER)
 
 
 class SignScanner(Scanner[CodeFilter]):
@@ -453,6 +475,12 @@ class SignBlocks(ResidualCodec):
 
     def homes(self, filed_under: int, record: np.ndarray) -> np.ndarray:
         return self.postings(filed_under, record)[: record[:8].view(np.uint32)[1]]
+
+    def unpacked(self, filed_under: int, record: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.empty(int.from_bytes(record[:4], "little"), np.int64)
+        payloads = np.zeros((len(rows), self.payload_words), np.uint32)
+        _unpack(record, self.dim, rows, payloads)
+        return as_postings(keys_in(filed_under), rows), payloads
 
     def scanner(self, codes: Rows, slots: int) -> Scanner:
         return SignScanner(

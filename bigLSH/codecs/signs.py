@@ -89,3 +89,11 @@ def place_in_block(block: int, lane: int, word: int, signs: np.ndarray) -> None:
     pointer(block, np.uint32)[lane] = word
     for byte in range(4 * len(signs)):
         pointer(block + 64, np.uint8)[LANES * byte + lane] = load8(address_of(signs) + byte)
+
+
+@step
+def take_from_block(block: int, lane: int, signs: np.ndarray) -> int:
+    """Write a row's signs, and return its word."""
+    for byte in range(4 * len(signs)):
+        pointer(address_of(signs), np.uint8)[byte] = load8(block + 64 + LANES * byte + lane)
+    return pointer(block, np.uint32)[lane]

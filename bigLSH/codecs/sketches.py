@@ -17,6 +17,7 @@ from bigLSH.codecs.signs import (
     fit,
     place_in_block,
     scale_and_constant,
+    take_from_block,
     take_signs,
 )
 from bigLSH.kernels.btree import FOUND
@@ -103,6 +104,19 @@ def pack(payloads: np.ndarray, at_home: np.ndarray, bits: int, trailer: int) -> 
         payload, block = payloads[at_home[place]], trailer - (place + 16 >> 4) * block_bytes(bits)
         floats[_WIDEST] = max(floats[_WIDEST], pointer(address_of(payload), np.float32)[_BOUND])
         place_in_block(block, place & 15, payload[_FACTORS], payload[len(payload) - (bits >> 5) :])
+
+
+@step
+def unpack(payloads: np.ndarray, bits: int, trailer: int) -> None:
+    """For the rows at home. Each gets the radius of its tier and the widest bound, which hold."""
+    words, count = pointer(trailer, np.uint32), len(payloads)
+    for tier in range(_TIERS):
+        for place in range(tier * count // _TIERS, (tier + 1) * count // _TIERS):
+            payloads[place, RADIUS], payloads[place, _BOUND] = words[tier], words[_WIDEST]
+    for place in range(count if bits else 0):
+        payload, block = payloads[place], trailer - (place + 16 >> 4) * block_bytes(bits)
+        signs = payload[len(payload) - (bits >> 5) :]
+        payload[_FACTORS] = take_from_block(block, place & 15, signs)
 
 
 class Screen(Struct):

@@ -1,7 +1,7 @@
 """What a hash family must provide to the one writer and the one search loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -61,6 +61,18 @@ class Verdict(NamedTuple):
     stopgap: Arrays  # the arrays that keep the recall until the next
 
 
+class Rebalanced(NamedTuple):
+    """What changes when some buckets are split or merged."""
+
+    plan: Plan
+    arrays: Arrays
+    notes: Arrays  # which the family needs among its arrays only until the new table is written
+
+
+MOVED_KEYS = "moved_keys"  # a note: the new key for each old one, if its bucket is kept
+Homes = Callable[[range], Iterator[np.ndarray]]  # the live rows at home under some keys, in blocks
+
+
 class Family(ABC):
     name: ClassVar[str]
     promise: ClassVar[str]
@@ -103,7 +115,8 @@ class Family(ABC):
     def codec(self) -> Codec:
         return Packed()
 
-    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+    def records(self, blocks: SortedBlocks, rows: range, page: int, filed: int = 0) -> Records:
+        """The rows before `filed` are in the tables already, and are being merged."""
         return self.codec.records(blocks, rows, page)
 
     def bounds(self) -> Arrays:
@@ -114,9 +127,19 @@ class Family(ABC):
         """The arrays that are measured on what the index now holds."""
         return {}
 
-    def is_crowded(self, data: Dataset) -> bool:
-        """Whether later rows fit its hash functions so badly that it needs a fresh plan."""
+    def is_uneven(self, data: Dataset) -> bool:
+        """Whether changes have left buckets to be split or merged."""
         return False
+
+    def rebalanced(
+        self, data: Dataset, homes: Homes, rng: np.random.Generator, threads: int
+    ) -> Rebalanced | None:
+        """None if it takes a fresh plan."""
+        return None
+
+    def is_near_change(self, points: Points) -> np.ndarray:
+        """With the notes of `rebalanced`: whether the keys of each row may have changed."""
+        raise NotImplementedError
 
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return Verdict(is_current=True, stopgap={})

@@ -241,6 +241,21 @@ def nearest_centres(
 
 
 @kernel
+def count_nearer(
+    level: Level, first_few: int, vectors: np.ndarray, scratch: np.ndarray, counts: np.ndarray
+) -> None:
+    """How many of the first few centres are nearer to each vector than all the others are."""
+    for row in range(len(vectors)):
+        level.measure(vectors[row], 0, False, scratch)
+        least, count = np.float32(math.inf), 0
+        for i in range(first_few, len(scratch)):
+            least = min(least, scratch[i])
+        for i in range(first_few):
+            count += scratch[i] < least
+        counts[row] = count
+
+
+@kernel
 def add_to_sums(vectors: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(vectors)):
         target = sums[labels[row]]

@@ -1,6 +1,7 @@
 """The rows of each bucket of a table. Rows taken in that order read the same pages."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,16 +12,22 @@ from bigLSH.searching.view import View
 from bigLSH.store.manifest import Segment
 from bigLSH.store.mapping import read_ahead
 
-Decoder = Callable[[int, np.ndarray], np.ndarray]
+Held = TypeVar("Held")
 _RECORDS_A_CALL, _AHEAD_BYTES = 24, 4 << 20
 
 
 def records(
-    view: View, decode: Decoder, stored: Tables, place: int, segment: Segment, table: int = 0
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    view: View,
+    decode: Callable[[int, np.ndarray], Held],
+    stored: Tables,
+    place: int,
+    segment: Segment,
+    table: int = 0,
+    after: int = -1,
+) -> Iterator[tuple[np.ndarray, list[Held]]]:
     """Runs of the records of the segment in that place: what each is filed under, and holds."""
     data, probes = view.snapshot.segment(segment).data, np.zeros(1 + _RECORDS_A_CALL, PROBE)
-    probes[0]["table"], probes[0]["last_key"], probes[0]["filed_under"] = table, LAST_KEY, -1
+    probes[0]["table"], probes[0]["last_key"], probes[0]["filed_under"] = table, LAST_KEY, after
     ahead = 0
     while count := list_records(stored, place, probes):
         if count < 0:

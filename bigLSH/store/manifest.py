@@ -22,14 +22,14 @@ LAYOUT: dict[str, Any] = {
     "key_bits": 31,
     "id_table": {"codec": "packed", "hash": "blake2b-multiply"},
 }
-UPKEEP_SCHEME = 2  # of saved tasks: it changes with their states, and with a family's steps
+UPKEEP_SCHEME = 3  # of saved tasks: it changes with their states, and with a family's steps
 MANIFEST = "manifest.json"
 CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
 # Narrow, because a writer removes whatever has such a name and is not in use.
 NUMBERED_NAME = re.compile(
-    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes|origins|journal|run_postings|run_payloads"
-    r"|field\d+(?:_offsets|_lists|_nulls)?)-(\d{6,})\.zarr"
+    r"(?:points|offsets|ids|id_offsets|deleted|queries|codes|origins|nearby|journal"
+    r"|run_postings|run_payloads|field\d+(?:_offsets|_lists|_nulls)?)-(\d{6,})\.zarr"
     r"|(?:tables|id_table)-(\d{6,})\.lmdb|\w+-(\d{6,})\.model\.npy|sort-(\d{6,})\.runs"
 )
 # The attributes of a manifest that say how its rows are stored, and how they are hashed.

@@ -1,6 +1,7 @@
 """Bringing a draft's hash tables up to date with its rows."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from bigLSH import costs
 from bigLSH.dataset.dataset import Dataset
@@ -23,6 +24,8 @@ from bigLSH.writing.job import Job
 
 GROWTH_BEFORE_REPLAN = 2
 CHANGE_BEFORE_CALIBRATION = 0.05
+# In a plan: that it has buckets to be split or merged, and the changes when that was last done.
+UNEVEN, REBALANCED = "uneven", "rebalanced"
 # Up to this much waits outside the tables, and every query measures it exactly.
 _TAIL_ROWS, _TAIL_BYTES = 128, 64 << 10
 
@@ -53,8 +56,6 @@ def needs_plan(manifest: Manifest) -> bool:
         return False
     if manifest.plan is None or manifest.rows >= GROWTH_BEFORE_REPLAN * manifest.planned_rows:
         return True
-    if manifest.plan.get("crowded"):
-        return True
     # Format 1's stop rule cannot be measured again, so its tables make way for new ones.
     return manifest.version == 1 and "thresholds" in manifest.model and needs_calibration(manifest)
 
@@ -62,17 +63,27 @@ def needs_plan(manifest: Manifest) -> bool:
 def needs_calibration(manifest: Manifest) -> bool:
     changes = manifest.changes - manifest.calibrated_changes
     is_measured = manifest.plan is not None and FAMILIES[manifest.plan["family"]].is_calibrated
-    return is_measured and changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows
+    is_due = changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows or has_older_rule(manifest)
+    return is_measured and is_due
 
 
-def note_crowding(draft: Draft) -> None:
-    """It is looked for only as often as the stop rule is checked."""
+def has_older_rule(manifest: Manifest) -> bool:
+    """Whether buckets have been split or merged since the stop rule was measured."""
+    return manifest.calibrated_changes < (manifest.plan or {}).get(REBALANCED, 0)
+
+
+def is_uneven(manifest: Manifest) -> bool:
+    return UNEVEN in (manifest.plan or {})
+
+
+def note_unevenness(draft: Draft) -> None:
+    """It is looked for only as often as the stop rule is checked, and once the rows are filed."""
     manifest = draft.manifest
     is_due = manifest.version == FORMAT_VERSION and needs_calibration(manifest)
-    if manifest.plan and is_due and not needs_plan(manifest):
+    if manifest.plan and is_due and not (needs_plan(manifest) or has_older_rule(manifest)):
         view = View(draft.snapshot())
-        if (family := calibrated_family(view)) and family.is_crowded(view):
-            manifest.plan = manifest.plan | {"crowded": True}
+        if (family := calibrated_family(view)) and family.is_uneven(view):
+            manifest.plan = manifest.plan | {UNEVEN: True}
 
 
 def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
@@ -126,7 +137,8 @@ def content(data: Dataset, family: Family, job: Job) -> segments.Content:
     cost = (
         hashing / max(1, data.manifest.rows) + family.tables * family.copies * costs.SORTED_POSTING
     )
-    own = family.tables, family.copies, family.records, family.bounds
+    records = partial(family.records, filed=data.manifest.indexed_rows)
+    own = family.tables, family.copies, records, family.bounds
     return segments.Content(
         segments.TABLES, family.codec, blocks, hash_rows, data.deleted, cost, *own
     )

@@ -12,11 +12,28 @@ from bigLSH.codecs.residuals import ResidualCodec
 from bigLSH.codecs.sign_blocks import SignBlocks
 from bigLSH.codecs.sketches import RADIUS
 from bigLSH.dataset.dataset import Dataset
-from bigLSH.families.base import Answering, Family, Hashed, Method, Plan, Sample, Verdict
-from bigLSH.families.learned import budget, calibration, training
-from bigLSH.families.learned.model import Model, draw_rotations
+from bigLSH.families.base import (
+    Answering,
+    Family,
+    Hashed,
+    Homes,
+    Method,
+    Plan,
+    Rebalanced,
+    Sample,
+    Verdict,
+)
+from bigLSH.families.learned import balance, budget, calibration, training
+from bigLSH.families.learned.model import (
+    COUNT,
+    FARTHEST,
+    SQUARES,
+    Model,
+    draw_rotations,
+    empty_extents,
+)
 from bigLSH.families.learned.spot_check import spot_check
-from bigLSH.kernels.keys import keys_in
+from bigLSH.kernels.keys import keys_in, rows_in
 from bigLSH.kernels.probers.learned import LearnedProber, home_groups
 from bigLSH.kernels.probers.stop_rule import STATE, Evidence
 from bigLSH.kernels.request import NEAREST, Request
@@ -29,8 +46,6 @@ from bigLSH.resources import map_ahead
 from bigLSH.sets import Points
 from bigLSH.settings import Settings
 
-# Past so many centres, finding a row's own takes longer than reading a bucket twice as large.
-_ROWS_A_BUCKET, _MANY_CENTRES = 128, 1 << 16
 # A plan records these, since they give a stored index its meaning.
 _CONSTANTS = {
     "beam": 8,
@@ -39,7 +54,6 @@ _CONSTANTS = {
     "spill": 4.0,
     "spread_weight": 0.4,
 }
-_FARTHEST, _SQUARES, _COUNT = range(3)  # of the rows at home in each bucket
 _RADIUS_ROUNDING, _MOST_RULES = 1 + 1e-5, 16
 _ROUTED_BY_A_THREAD = 500  # queries, at least
 
@@ -59,13 +73,12 @@ class Learned(Family):
         if arrays:
             self.model = Model(arrays, self.metric, plan)
             self.numbered_keys, self._extents = arrays["extents"].shape[1], arrays["extents"]
+            self._first_sizes: Arrays = {}
             self.slot_bytes = 4 * self.numbered_keys + 8 * self.model.dim
 
     @classmethod
     def make_plan(cls, sample: Sample, settings: Settings) -> Plan:
-        centres = math.ceil(sample.rows / min(_ROWS_A_BUCKET, max(32, math.sqrt(sample.rows))))
-        centres = min(centres, max(_MANY_CENTRES, centres // 2))
-        shape = {"n_tables": 1, "hashes_per_table": 1, "centres": centres}
+        shape = {"n_tables": 1, "hashes_per_table": 1, "centres": training.centres_for(sample.rows)}
         return shape | _CONSTANTS
 
     def describe(self) -> str:
@@ -80,10 +93,11 @@ class Learned(Family):
 
     def fit(self, sample: Sample, data: Dataset, rng: np.random.Generator, threads: int) -> Arrays:
         arrays = self.metric.fit_space(sample.points) | draw_rotations(_padded(self.dim), rng)
-        model = Model(arrays, self.metric, self.plan)
-        training.train(data, model, self.plan["centres"], rng, threads, self.steps)
-        extents = np.zeros((3, len(arrays["bucket_squares"])), np.float32)
-        extents[_FARTHEST] = -np.inf
+        model, count = Model(arrays, self.metric, self.plan), self.plan["centres"]
+        rows = data.live_sample(training.rows_for(count), rng)
+        rows, groups = rows[~training.is_held_out(rows)], math.ceil(math.sqrt(count))
+        training.train(data, model, rows, count, groups, rng, threads, self.steps)
+        extents = empty_extents(len(arrays["bucket_squares"]))
         return arrays | model.code_arrays() | {"extents": extents}
 
     def hash(self, points: Points) -> Hashed:
@@ -97,22 +111,27 @@ class Learned(Family):
         payloads[1] = codec.encode(model.rotated(residuals[1]), vectors, 0)
         return Hashed(buckets, payloads)
 
-    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+    def records(self, blocks: SortedBlocks, rows: range, page: int, filed: int = 0) -> Records:
         extents = self._extents = self._extents.copy()
+        self._first_sizes = {} if filed else {"first_sizes": extents[COUNT]}
+        inherited = self.arrays.get(balance.MEAN_SQUARES, np.zeros(0))
 
         def noted() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for postings, payloads in blocks:
                 radii = payloads[:, RADIUS].view(np.float32)
-                buckets, radii = keys_in(postings[radii >= 0]), radii[radii >= 0]
-                np.maximum.at(extents[_FARTHEST], buckets, radii)
-                np.add.at(extents[_SQUARES], buckets, np.square(radii.clip(max=1e13)))
-                np.add.at(extents[_COUNT], buckets, np.float32(1))
+                at_home, radii = postings[radii >= 0], radii[radii >= 0]
+                buckets, squares = keys_in(at_home), np.square(radii.clip(max=1e13))
+                squares[buckets < len(inherited)] = inherited[buckets[buckets < len(inherited)]]
+                is_new = (rows_in(at_home) >= filed).astype(np.float32)
+                np.maximum.at(extents[FARTHEST], buckets, radii)
+                np.add.at(extents[SQUARES], buckets, squares * is_new)
+                np.add.at(extents[COUNT], buckets, is_new)
                 yield postings, payloads
 
         return self.codec.records(noted(), rows, page)
 
     def bounds(self) -> Arrays:
-        return {"extents": self._extents}
+        return {"extents": self._extents} | self._first_sizes
 
     @lazy
     def _bucket_bounds(
@@ -187,12 +206,23 @@ class Learned(Family):
         return Method("proved", recall, rule, costs.SCAN_SETUP + costs.PROOF_OVER_SCAN * cost)
 
     def calibrate(self, data: Dataset, answer: Answering, threads: int) -> Arrays:
-        tried = {"tried_radii": self._extents[_FARTHEST]}
+        tried = {"tried_radii": self._extents[FARTHEST]}
         self.arrays |= tried
         return tried | calibration.Calibration(self, data, answer, threads).arrays()
 
-    def is_crowded(self, data: Dataset) -> bool:
-        return training.is_crowded(data, self.model, np.random.default_rng([self.settings.seed, 5]))
+    def is_uneven(self, data: Dataset) -> bool:
+        rng = np.random.default_rng([self.settings.seed, 5])
+        return bool(balance.uneven_groups(data, self.model, rng)[0].any())
+
+    def rebalanced(
+        self, data: Dataset, homes: Homes, rng: np.random.Generator, threads: int
+    ) -> Rebalanced | None:
+        if "trials" not in self.arrays:  # there is no stop rule to go on with
+            return None
+        return balance.rebalanced(data, self.model, homes, rng, threads, self.steps)
+
+    def is_near_change(self, points: Points) -> np.ndarray:
+        return balance.is_near_change(self.model, self.model.mixed(points))
 
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return spot_check(self, data, answer, threads)

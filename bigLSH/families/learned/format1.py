@@ -72,7 +72,7 @@ class Format1Learned(Learned):
         self.codec.encode(residuals[0], payloads[0])
         return Hashed(buckets[:1], payloads)
 
-    def records(self, blocks: SortedBlocks, rows: range, page: int) -> Records:
+    def records(self, blocks: SortedBlocks, rows: range, page: int, filed: int = 0) -> Records:
         return self.codec.records(blocks, rows, page)
 
     def bounds(self) -> Arrays:

@@ -24,6 +24,15 @@ _ROUNDING_SHARES, _BADLY_ROUNDED = {4: 0.3, 8: 0.04}, 0.01
 # other than to the middle of the data.
 _CROWDED_RATIO, _CROWDED_SHARE = 8, 0.1
 _NO_STEPS = np.zeros(0, np.float32)
+FARTHEST, SQUARES, COUNT = range(3)  # the extents of the rows that were filed at home in a bucket
+
+Chosen = list[tuple[Arrays, np.ndarray]]  # the arrays of some models, and places in each
+
+
+def empty_extents(buckets: int) -> np.ndarray:
+    extents = np.zeros((3, buckets), np.float32)
+    extents[FARTHEST] = -np.inf
+    return extents
 
 
 def draw_rotations(dim: int, rng: np.random.Generator) -> Arrays:
@@ -74,15 +83,15 @@ def _to_neighbours(offsets: np.ndarray) -> np.ndarray:
     return apart.min(axis=1)
 
 
-def fewest_bits(members: list[np.ndarray], least: int = 8) -> int:
-    """That these centres can be kept in."""
+def fewest_bits(members: list[np.ndarray], least: int = 8, others: int = 0) -> int:
+    """That these centres can be kept in, beside so many others that are kept well."""
     apart = [_to_neighbours(offsets) for offsets in members]
     for bits, share in _ROUNDING_SHARES.items():
         badly = 0
         for offsets, own in zip(members, apart, strict=True) if bits >= least else ():
             errors = np.square(offsets - _decoded(*rounded(offsets, bits), bits), dtype=np.float64)
             badly += int(np.count_nonzero(errors.sum(axis=1) > share**2 * own))
-        if bits >= least and badly <= _BADLY_ROUNDED * sum(map(len, members)):
+        if bits >= least and badly <= _BADLY_ROUNDED * (others + sum(map(len, members))):
             return bits
     return 32
 
@@ -103,10 +112,42 @@ def level_arrays(name: str, members: list[np.ndarray], bits: int) -> Arrays:
         squares = np.einsum("ij,ij->i", offsets, offsets)
         squares[len(own) :] = np.inf
         parts.append((panels.reshape(len(panels), -1), steps, squares))
+    return _level_of(name, parts)
+
+
+def _level_of(name: str, parts: list[tuple[np.ndarray, ...]]) -> Arrays:
+    """From each parent's panels, steps and squares."""
     firsts = np.cumsum([0, *(len(part[2]) for part in parts)])
     joined = map(np.concatenate, zip(*parts, strict=True))
     names = (f"{name}_{role}" for role in ("panels", "steps", "squares", "firsts"))
     return dict(zip(names, [*joined, firsts], strict=True))
+
+
+def _stored(arrays: Arrays, name: str, parent: int) -> tuple[np.ndarray, ...]:
+    first, stop = arrays[f"{name}_firsts"][parent : parent + 2]
+    panels = arrays[f"{name}_panels"][first // LANES : stop // LANES]
+    return panels, arrays[f"{name}_steps"][first:stop], arrays[f"{name}_squares"][first:stop]
+
+
+def joined_parents(name: str, chosen: Chosen) -> Arrays:
+    """A level with the centres of these parents, as they were stored."""
+    return _level_of(name, [_stored(own, name, at) for own, parents in chosen for at in parents])
+
+
+def joined_centres(name: str, source: str, chosen: Chosen) -> Arrays:
+    """The same for single centres of levels that have one parent."""
+    parts = []
+    for arrays, places in chosen:
+        panels, steps, squares = _stored(arrays, source, 0)
+        words = panels.view(np.uint32).reshape(len(panels), -1, LANES).swapaxes(1, 2)
+        own_steps = steps[places] if len(steps) else steps
+        parts.append((words.reshape(len(squares), -1)[places], own_steps, squares[places]))
+    words, steps, squares = map(np.concatenate, zip(*parts, strict=True))
+    padding = 0, -len(squares) % LANES
+    words = np.pad(words, (padding, (0, 0))).reshape(-1, LANES, words.shape[1]).swapaxes(1, 2)
+    panels = np.ascontiguousarray(words).reshape(len(words), -1).view(panels.dtype)
+    steps = np.pad(steps, padding) if len(steps) else steps
+    return _level_of(name, [(panels, steps, np.pad(squares, padding, constant_values=np.inf))])
 
 
 def level(arrays: Arrays, name: str, origins: np.ndarray) -> Level:
@@ -117,22 +158,18 @@ def level(arrays: Arrays, name: str, origins: np.ndarray) -> Level:
 
 def offsets_of(arrays: Arrays, name: str, parent: int) -> np.ndarray:
     """One parent's centres as they were stored, with those that pad its panels."""
-    first, stop = arrays[f"{name}_firsts"][parent : parent + 2]
-    panels, steps = (
-        arrays[f"{name}_panels"][first // LANES : stop // LANES],
-        arrays[f"{name}_steps"],
-    )
+    panels, steps, squares = _stored(arrays, name, parent)
     if not len(steps):
-        return panels.reshape(len(panels), -1, LANES).swapaxes(1, 2).reshape(stop - first, -1)
+        return panels.reshape(len(panels), -1, LANES).swapaxes(1, 2).reshape(len(squares), -1)
     bits = bits_of(arrays, name)
-    return _decoded(from_panels(panels, bits), steps[first:stop], bits)
+    return _decoded(from_panels(panels, bits), steps, bits)
 
 
 class Model:
     """Rows are placed by the metric, mixed, routed, and then rotated for their codes."""
 
     def __init__(self, arrays: Arrays, metric: Metric, plan: dict[str, Any]) -> None:
-        self.arrays, self.metric = arrays, metric
+        self.arrays, self.metric, self.plan = arrays, metric, plan
         self._routing = plan["beam"], plan["beam_gap"], plan["group_weight"]
         self.mixing = Mixing(arrays["shuffles"], arrays["matrices"])
         self.rotation, self.dim = BlockRotation(arrays["rotation"]), arrays["shuffles"].shape[1]
@@ -171,6 +208,12 @@ class Model:
 
     def code_arrays(self) -> Arrays:
         """The centres once more, rotated as the codes are, if queries need them."""
+        if self.needs_rotated_centres():
+            return self.rotated_centres()
+        return dict.fromkeys(("code_origins", "code_offsets"), self.arrays["origins"][:0])
+
+    def needs_rotated_centres(self, others: int = 0) -> bool:
+        """Beside so many others that do not."""
         origins, firsts, crowded = self.arrays["origins"], self.arrays["bucket_firsts"], 0
         is_real = np.isfinite(self.arrays["bucket_squares"])
         for group, origin in enumerate(origins):
@@ -179,8 +222,10 @@ class Model:
             ]
             lengths = np.square(own + origin, dtype=np.float64).sum(axis=1)
             crowded += int(np.count_nonzero(lengths > _CROWDED_RATIO**2 * _to_neighbours(own)))
-        if crowded <= _CROWDED_SHARE * is_real.sum():
-            return {"code_origins": origins[:0], "code_offsets": origins[:0]}
+        return bool(crowded > _CROWDED_SHARE * (others + is_real.sum()))
+
+    def rotated_centres(self) -> Arrays:
+        origins = self.arrays["origins"]
         offsets = np.concatenate(
             [offsets_of(self.arrays, "bucket", g) for g in range(len(origins))]
         )

@@ -10,11 +10,12 @@ from bigLSH.families.learned.model import Model, fewest_bits, level, level_array
 from bigLSH.families.steps import Steps
 from bigLSH.kernels import routing
 
+# Past so many centres, finding a row's own takes longer than reading a bucket twice as large.
+_ROWS_A_BUCKET, _MANY_CENTRES = 128, 1 << 16
 _ROWS_A_CENTRE, _LEAST_ROWS_A_CENTRE, _ROWS_A_GROUP = 64, 24, 400
 _ITERATIONS, _REFINEMENTS = 8, 2
 _SAMPLE_BYTES, _BLOCK_BYTES = 16 << 20, 1 << 20
 _MOST_REFINED_BYTES = 48 << 20
-_CROWDED, _CROWDING_SAMPLE = 2.5, 4096  # doubling the rows evenly comes to 2
 _MANY_TRAINING_ROWS, _MOST_TRAINING_ROWS = 1 << 21, 1 << 23
 
 
@@ -24,20 +25,34 @@ def is_held_out(rows: np.ndarray) -> np.ndarray:
     return (mixed ^ mixed >> 32) * np.uint64(0xD6E8FEB86659FD93) >> 61 == 0
 
 
+def centres_for(rows: int) -> int:
+    centres = math.ceil(rows / min(_ROWS_A_BUCKET, max(32, math.sqrt(rows))))
+    return min(centres, max(_MANY_CENTRES, centres // 2))
+
+
+def rows_for(centres: int) -> int:
+    """How many to draw for training them."""
+    enough = max(_MANY_TRAINING_ROWS, _LEAST_ROWS_A_CENTRE * centres)
+    return min(_ROWS_A_CENTRE * centres, enough, _MOST_TRAINING_ROWS)
+
+
 def train(
-    data: Dataset, model: Model, count: int, rng: np.random.Generator, threads: int, steps: Steps
-) -> None:
-    """Add about `count` centres to the model's arrays."""
-    enough = max(_MANY_TRAINING_ROWS, _LEAST_ROWS_A_CENTRE * count)
-    rows = data.live_sample(min(_ROWS_A_CENTRE * count, enough, _MOST_TRAINING_ROWS), rng)
-    rows, arrays = rows[~is_held_out(rows)], model.arrays
-    blocks = _blocks(rows, model)
+    data: Dataset,
+    model: Model,
+    rows: np.ndarray,
+    count: int,
+    wanted: int,
+    rng: np.random.Generator,
+    threads: int,
+    steps: Steps,
+) -> list[np.ndarray]:
+    """Add about `count` centres in `wanted` groups to the model. Return their exact offsets."""
+    arrays, blocks = model.arrays, blocks_of(rows, model)
 
     def sample(among: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
         most = min(most, len(among), max(64, _SAMPLE_BYTES // (4 * model.dim)))
         return model.mixed(data.take(np.sort(rng.choice(among, most, replace=False))))
 
-    wanted = math.ceil(math.sqrt(count))
     routed = len(rows) * model.dim * (costs.TRAINED_VALUE + wanted * costs.ROUTED_VALUE / 3)
     [groups] = steps.once(
         lambda: [kmeans(sample(rows, _ROWS_A_GROUP * wanted, rng), wanted, rng)],
@@ -68,26 +83,10 @@ def train(
     for _ in range(_REFINEMENTS if 4 * count * model.dim <= _MOST_REFINED_BYTES else 0):
         members = _refined(data, model, members, blocks, threads, steps, routed)
         arrays |= level_arrays("bucket", members, bits)
+    return members
 
 
-def is_crowded(data: Dataset, model: Model, rng: np.random.Generator) -> bool:
-    """Whether a row shares its home with many more rows than when the centres were trained.
-
-    Rows that drift pile up in the few buckets at the edge, whose centres no longer stand for them.
-    """
-
-    def fellows(stored: int, only_live: bool) -> float:
-        rows = np.sort(rng.choice(stored, min(stored, _CROWDING_SAMPLE), replace=False))
-        share, rows = len(rows) / stored, rows[data.deleted.lacks(rows)] if only_live else rows
-        homes = [model.assign(model.mixed(data.take(own)))[0][0] for own in _blocks(rows, model)]
-        counts = np.bincount(np.concatenate([rows[:0], *homes]))
-        return 1 + float(counts @ (counts - 1)) / max(1, len(rows)) / share
-
-    manifest = data.manifest
-    return fellows(manifest.rows, True) > _CROWDED * fellows(manifest.planned_rows, False)
-
-
-def _blocks(rows: np.ndarray, model: Model) -> list[np.ndarray]:
+def blocks_of(rows: np.ndarray, model: Model) -> list[np.ndarray]:
     size = max(1, _BLOCK_BYTES // (4 * model.dim))
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 

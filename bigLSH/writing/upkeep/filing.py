@@ -48,15 +48,23 @@ def _add_run(draft: Draft, task: Task, content: Content, allowance: Allowance, j
     most = min(state["stop"] - state["hashed"], segments.run_rows(content, job))
     rows = range(state["hashed"], state["hashed"] + allowance.take(most, content.hashing_cost))
     run = segments.sorted_run(draft, rows, content, job, lambda _: None)
-    expected = (state["stop"] - state["start"]) * content.copies * content.tables
-    with draft.working_on(task.scratch):
-        for table in range(content.tables):
-            for postings, payloads in run.blocks(table):
-                draft.append(_POSTINGS, postings, expected)
-                if content.codec.payload_words:
-                    draft.append(_PAYLOADS, payloads, expected)
+    for table in range(content.tables):
+        for postings, payloads in run.blocks(table):
+            append_postings(draft, task, content, postings, payloads)
     state["runs"].append(len(run))
     state["hashed"] = rows.stop
+
+
+def append_postings(
+    draft: Draft, task: Task, content: Content, postings: np.ndarray, payloads: np.ndarray
+) -> None:
+    """To the last run, whose length is the caller's to note."""
+    state = task.state["filing"]
+    expected = (state["stop"] - state["start"]) * content.copies * content.tables
+    with draft.working_on(task.scratch):
+        draft.append(_POSTINGS, postings, expected)
+        if content.codec.payload_words:
+            draft.append(_PAYLOADS, payloads, expected)
 
 
 class _Part:

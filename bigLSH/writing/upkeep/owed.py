@@ -17,6 +17,14 @@ def is_mostly_waste(manifest: Manifest, share: float = 1.0) -> bool:
 
 
 def needs_renewal(manifest: Manifest) -> bool:
+    return _needs_whole_renewal(manifest) or tables.is_uneven(manifest)
+
+
+def needs_only_rebalancing(manifest: Manifest) -> bool:
+    return tables.is_uneven(manifest) and not _needs_whole_renewal(manifest)
+
+
+def _needs_whole_renewal(manifest: Manifest) -> bool:
     return tables.needs_plan(manifest) or is_mostly_waste(manifest) or _nears_its_bound(manifest)
 
 
@@ -38,6 +46,7 @@ def merge_of(manifest: Manifest, role: str) -> range:
     """The first segment is left alone once a renewal is near, which will replace it."""
     grown = manifest.rows / manifest.planned_rows - 1
     is_near = grown >= _NEAR * (tables.GROWTH_BEFORE_REPLAN - 1) or is_mostly_waste(manifest, _NEAR)
+    is_near |= role == segments.TABLES and tables.is_uneven(manifest)
     return segments.due_for_merge(manifest, role, spared=int(is_near))
 
 
@@ -69,5 +78,5 @@ def describe(manifest: Manifest) -> list[str]:
     words = {
         RENEWAL: "reclaim deleted rows" if is_mostly_waste(manifest) else "plan the tables afresh",
         CALIBRATION: "check the stop rule",
-    }
+    } | ({RENEWAL: "split and merge buckets"} if needs_only_rebalancing(manifest) else {})
     return list(dict.fromkeys(words.get(kind, "merge segments") for kind in kinds))

@@ -17,7 +17,7 @@ from bigLSH.writing.upkeep.tasks import Allowance, Task
 def begin(manifest: Manifest) -> Task:
     frozen = manifest.copy()
     frozen.upkeep = {}
-    return Task(owed.CALIBRATION, frozen, state={"is_checked": False})
+    return Task(owed.CALIBRATION, frozen, state={"is_checked": tables.has_older_rule(manifest)})
 
 
 def check(draft: Draft, task: Task, view: View, allowance: Allowance, job: Job) -> Verdict:

@@ -2,7 +2,7 @@
 
 The successor has a fresh plan and, where that frees space, its own copy of the live rows. It
 catches up with the index between its phases, and no query sees it before the switch. This is
-global rebuilding (Overmars, 1983).
+global rebuilding (Overmars, 1983). A local one keeps the plan but for some buckets: rebalancing.py.
 """
 
 from typing import Any
@@ -20,19 +20,23 @@ from bigLSH.store.integrity import size_of
 from bigLSH.store.manifest import HASHING, STORED_ROWS, Manifest
 from bigLSH.writing import copying, segments, tables
 from bigLSH.writing.job import Job
-from bigLSH.writing.upkeep import filing, owed, recalibration
+from bigLSH.writing.upkeep import filing, owed, rebalancing, recalibration
 from bigLSH.writing.upkeep.journal import journaled
 from bigLSH.writing.upkeep.tasks import Allowance, Task
 
 _ORIGINS = "origins"  # each copied row's number in the index
+_FRESH: dict[str, Any] = {"copied": None, "is_calibrated": False, "lags": False, "is_local": False}
 
 
 def begin(manifest: Manifest) -> Task:
+    if owed.needs_only_rebalancing(manifest):
+        successor = manifest.copy()
+        successor.upkeep = {}
+        return Task(
+            owed.RENEWAL, successor, state=_FRESH | {"is_calibrated": True, "is_local": True}
+        )
     copied = {"rows": 0, "deletions": manifest.deleted_rows}
-    state: dict[str, Any] = {
-        "copied": copied if owed.renewal_copies(manifest) else None,
-        "is_calibrated": False,
-    }
+    state = _FRESH | {"copied": copied if owed.renewal_copies(manifest) else None}
     # Trials take half as long on one segment. So where rows are only being replaced, the successor
     # falls behind until it is calibrated, and is checked once it has caught up.
     state["lags"] = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
@@ -67,7 +71,12 @@ def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
 def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
     """Whether there was one."""
     successor, state = task.subject, task.state
-    if "filing" in state:
+    if tables.is_uneven(successor) or "carrying" in state:
+        rebalance = rebalancing.go_on if "carrying" in state else rebalancing.begin
+        if not rebalance(draft, task, allowance, job):
+            successor.take(Manifest({}), *HASHING)
+            task.scratch, task.state = Manifest({}), dict(_FRESH)
+    elif "filing" in state:
         filing.go_on(
             draft, task, tables.content_of(draft, state["filing"]["role"], job), allowance, job
         )
@@ -88,11 +97,14 @@ def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> boo
             job,
         )
     elif not state["is_calibrated"]:
+        state["is_local"] = False
         view = View(draft.snapshot_for_trials(task.kind))
         if family := tables.calibrated_family(view):
             with journaled(draft, task, allowance) as journal:
                 draft.save_model(tables.measured_rule(view, family, job, journal))
         successor.calibrated_changes, state["is_calibrated"] = successor.changes, True
+    elif state["is_local"]:
+        _check_older_rule(draft, task, allowance, job)
     elif state["lags"] and tables.needs_calibration(successor):
         view = View(draft.snapshot_for_trials(task.kind))
         if tables.calibrated_family(view):
@@ -103,6 +115,15 @@ def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> boo
     else:
         return False
     return True
+
+
+def _check_older_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
+    """Unless it falls short on the new buckets, it serves until the index is next calibrated."""
+    view = View(draft.snapshot_for_trials(task.kind))
+    if tables.calibrated_family(view):
+        verdict = recalibration.check(draft, task, view, allowance, job)
+        task.state["is_calibrated"] = not verdict.stopgap
+    task.state["is_local"] = False
 
 
 def _file(draft: Draft, task: Task, role: str, rows: range, allowance: Allowance, job: Job) -> None:

@@ -91,14 +91,18 @@ def _lacked_by(draft: Draft, work: Callable[[], object]) -> str | None:
 
 def _all_at_once(draft: Draft, job: Job) -> None:
     def renew() -> None:
+        if owed.needs_only_rebalancing(draft.manifest):
+            return renewal.go_on(draft, renewal.begin(draft.manifest), Allowance(math.inf), job)
         if owed.renewal_copies(draft.manifest):
             copying.keep_live_rows(draft, job)
         if draft.manifest.live_rows:
             tables.plan_afresh(draft, job)
-        tables.file_rows(draft, job)
+        return tables.file_rows(draft, job)
 
     make_room(draft)
-    tables.note_crowding(draft)
+    if not owed.needs_renewal(draft.manifest):
+        tables.file_rows(draft, job)
+        tables.note_unevenness(draft)
     lacks = _lacked_by(draft, renew) if owed.needs_renewal(draft.manifest) else None
     tables.file_rows(draft, job)
     manifest = draft.manifest
@@ -111,7 +115,9 @@ def _all_at_once(draft: Draft, job: Job) -> None:
 
 class _Slice:
     def __init__(self, draft: Draft, job: Job, share: float) -> None:
-        self._draft, self._job, self._share = draft, job, share
+        self._draft, self._job = draft, job
+        # What one write has changed so much may not wait for later ones, which may not come.
+        self._is_urgent = share > tables.CHANGE_BEFORE_CALIBRATION
         # A write that gave a task's files up may then have failed.
         tasks, found = (
             map(Task.load, draft.manifest.upkeep.get("tasks", ())),
@@ -125,12 +131,15 @@ class _Slice:
         manifest, draft = self._draft.manifest, self._draft
         manifest.upkeep = {"tasks": [{"kind": own.kind, "state": own.state} for own in self._tasks]}
         if owed.CALIBRATION in owed.due(manifest):
-            tables.note_crowding(draft)
+            tables.note_unevenness(draft)
         self._tasks[:0] = map(self._begun, owed.due(manifest))
         for task in list(self._tasks):
-            if allowance.left > 0 and task in self._tasks:
+            if allowance.left > 0 and task in self._tasks and not self._waits(task):
                 self._tasks.remove(task)
                 self._give_turn(task, allowance)
+        if self._is_urgent and tables.needs_calibration(manifest):
+            self._tasks = [task for task in self._tasks if task.kind != owed.CALIBRATION]
+            self._give_turn(self._begun(owed.CALIBRATION), Allowance(math.inf))
         files = {name for task in self._tasks for name in task.files()}
         saved = {"tasks": as_plain(self._tasks), "files": sorted(files)}
         saved |= {"credit": round(min(0, allowance.left)), "lacks": self._lacks}
@@ -140,6 +149,13 @@ class _Slice:
     @property
     def _is_renewing(self) -> bool:
         return any(task.kind == owed.RENEWAL for task in self._tasks)
+
+    def _waits(self, task: Task) -> bool:
+        """Trials would be cut short by a local renewal, and an urgent write has its own."""
+        if task.kind != owed.CALIBRATION:
+            return False
+        is_rebalancing = any(own.state.get("is_local") for own in self._tasks)
+        return self._is_urgent or (task.state["is_checked"] and is_rebalancing)
 
     def _begun(self, kind: str) -> Task:
         manifest = self._draft.manifest
@@ -171,10 +187,7 @@ class _Slice:
     def _go_on(self, task: Task, allowance: Allowance) -> None:
         draft, job, manifest = self._draft, self._job, self._draft.manifest
         if task.kind == owed.CALIBRATION:
-            # What one write has changed so much may not wait for later ones, which may not come.
-            is_urgent = self._share > tables.CHANGE_BEFORE_CALIBRATION
-            own = Allowance(math.inf) if is_urgent else allowance
-            recalibration.go_on(draft, task, own, job, self._is_renewing)
+            recalibration.go_on(draft, task, allowance, job, self._is_renewing)
         elif task.kind == owed.RENEWAL:
             content = tables.content_of(draft, segments.TABLES, job)
             self._require(task, renewal.disk_bytes(task, manifest, content))
