@@ -15,6 +15,8 @@ import numpy as np
 from bigLSH import families
 from bigLSH.errors import MissingExtra
 from bigLSH.families import Family
+from bigLSH.families.learned.balance import count_nearer_groups
+from bigLSH.families.learned.family import Learned
 from bigLSH.families.random import Bands, RandomFamily
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs.hashing import hash_shingles
@@ -24,7 +26,7 @@ from bigLSH.memory import LEAST_MEMORY, Budget
 from bigLSH.metrics import METRICS, Metric
 from bigLSH.progress import Progress
 from bigLSH.resources import now
-from bigLSH.searching import bucket_join, engine
+from bigLSH.searching import bucket_join, buckets, engine
 from bigLSH.searching.join import Join
 from bigLSH.searching.links import Links
 from bigLSH.searching.rare_members import RareMembers
@@ -90,6 +92,8 @@ def rehearse(
                 _join_buckets(view)
             if issubclass(family, RandomFamily):
                 _join_links(Reader(Path(folder)).view())
+            if with_changes and issubclass(family, Learned):
+                _rebalance(Reader(Path(folder)).view())
             if with_changes:
                 with type(index)(folder, "r+") as index:
                     _change(index, points, family.is_calibrated)
@@ -136,6 +140,13 @@ def _join_links(view: View) -> None:
     join = Join(view, request, Budget(LEAST_MEMORY), Progress(), view.snapshot.folder)
     rows = np.arange(1)
     list(join.later(rows, view.take(rows), Links(join, Bands(1)).plan(join.probing)))
+
+
+def _rebalance(view: View) -> None:
+    family = view.family
+    assert isinstance(family, Learned)
+    next(buckets.records(view, family.codec.unpacked, view.tables, 0, view.manifest.tables[0]))
+    count_nearer_groups(family.model, "group", 0, family.model.mixed(view.take(np.arange(1))))
 
 
 def _change(index: Any, points: Any, calibrates: bool) -> None:

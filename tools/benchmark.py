@@ -49,7 +49,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "dim": {"type": int, "default": 20_000, "help": "the lifted width"},
     "eps": {"type": float, "default": 0.2, "help": "the distortion allowed"},
     "questions": some_of("1", "10", "100", "1000", "within", "pairs", help="each k, and others"),
-    "parts": some_of("built", "sorted", "drift", help="the indexes to ask"),
+    "parts": some_of("built", "sorted", "drift", "topic", help="the indexes to ask"),
     "peers": {
         "nargs": "*",
         "choices": (*peers.IN_RAM, *peers.ON_DISK),
@@ -123,7 +123,7 @@ COMMANDS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         "stalls, disk, query time and recall under long runs of small writes",
         {
             "parts": some_of(
-                "growth", "daily", "churn", "deletes", "reader", "soak", help="what to run"
+                "growth", "topic", "daily", "churn", "deletes", "reader", "soak", help="what to run"
             ),
             "family": {},
             "writes": {},

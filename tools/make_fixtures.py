@@ -66,7 +66,12 @@ def as_bytes(points: np.ndarray) -> np.ndarray:
 
 def make_routed(client: Client, work: Path) -> None:
     """Indexes with so many groups of centres that a query must be routed among them."""
-    bigLSH.build(as_bytes(clustered(40_000, 1)), work / "learned-euclidean")
+    points = clustered(40_000, 1)
+    bigLSH.build(as_bytes(points[:37_000]), work / "learned-euclidean")
+    with bigLSH.open(work / "learned-euclidean", "r+") as index:
+        index.add(as_bytes(np.rint(0.8 * points[0] + 0.2 * points[37_000:])))
+        index.add(as_bytes(points[37_000:]))
+        assert "rebalanced" in index._reader.manifest().plan  # some buckets have been split
     points, ids = clustered(33_050, 2).astype(np.float16), [f"é{row}" for row in range(33_050)]
     bigLSH.build(points[:30_000], work / "learned-cosine", ids=ids[:30_000], metric="cosine")
     with bigLSH.open(work / "learned-cosine", "r+") as index:

@@ -43,7 +43,11 @@ class History:
 
     def points(self, ids: np.ndarray, versions: Any) -> np.ndarray:
         stamps = np.broadcast_to(versions, ids.shape)[..., None] / 2**16
-        return np.concatenate([self.places[ids], stamps], axis=-1).astype(np.float32)
+        # Now and then a run of changes crowds one spot, whose buckets must then be split.
+        turns = np.broadcast_to(versions, ids.shape) // len(_SMALL)
+        crowded = self.places[turns % len(self.places)] + self.places[ids] / 8
+        places = np.where(turns[..., None] % 3 == 1, crowded, self.places[ids])
+        return np.concatenate([places, stamps], axis=-1).astype(np.float32)
 
     def fields(self, ids: np.ndarray, versions: Any) -> dict[str, list[Any]]:
         numbers = (ids * 2**16 + versions).ravel().tolist()
@@ -148,15 +152,15 @@ class Trial:
             self.read_once(rng)
             time.sleep(0.1)
 
-    def recover(self) -> bool:
-        """The change under way happened wholly or not at all. Tell if upkeep is unfinished."""
+    def recover(self) -> list[str]:
+        """The change under way happened wholly or not at all. Tell what upkeep is unfinished."""
         index, last = bigLSH.open(self.folder), self.acknowledged.value
         index.verify()
         blocks, table = list(index.items()), index.read(index.select())
         for number in (last + 1, last):
             if self.history.is_held(number, blocks) and self.history.has_fields(number, table):
                 self.acknowledged.value = number
-                return bool(index.info()["upkeep_owed"])
+                return list(index.info()["upkeep_owed"])
         raise SystemExit(f"change {last} was acknowledged, and the index does not hold it")
 
 
@@ -166,9 +170,9 @@ def started(work: Callable[[], None]) -> Any:
     return process
 
 
-def torture(trial: Trial, kills: int, rng: random.Random) -> tuple[Counter[str], int]:
-    """The kills by the kind of change, and how many of them left upkeep unfinished."""
-    seconds, interrupted, in_upkeep = defaultdict[str, list[float]](list), Counter[str](), 0
+def torture(trial: Trial, kills: int, rng: random.Random) -> tuple[Counter[str], Counter[str]]:
+    """The kills by the kind of change, and by the upkeep that they left unfinished."""
+    seconds, interrupted, owed = defaultdict[str, list[float]](list), Counter[str](), Counter[str]()
     for _ in KINDS:
         start = time.monotonic()
         kind = trial.write_next()
@@ -187,13 +191,13 @@ def torture(trial: Trial, kills: int, rng: random.Random) -> tuple[Counter[str],
             os.kill(writer.pid, sent)
             writer.join(5)
         interrupted[KINDS[trial.writing.value % len(KINDS)]] += 1
-        in_upkeep += trial.recover()
+        owed.update(trial.recover())
         if not all(reader.is_alive() for reader in readers):
             raise SystemExit("a reader failed")
         if kill % 10 == 9:
             readers.pop(0).kill()
             readers.append(started(trial.read))
-    return interrupted, in_upkeep
+    return interrupted, owed
 
 
 def main() -> None:
@@ -208,14 +212,14 @@ def main() -> None:
         options = {"family": given.family, "progress": False}
         trial = Trial(Path(home, "index"), History(given.rows, given.seed), options)
         try:
-            interrupted, in_upkeep = torture(trial, given.kills, random.Random(given.seed))
+            interrupted, owed = torture(trial, given.kills, random.Random(given.seed))
         finally:
             for child in PROCESSES.active_children():  # before their folder is removed
                 child.kill()
                 child.join()
     kinds = ", ".join(f"{count} in {kind}" for kind, count in sorted(interrupted.items()))
     print(
-        f"{given.kills} kills ({kinds}), {in_upkeep} amid upkeep; "
+        f"{given.kills} kills ({kinds}), with upkeep owed: {dict(owed)}; "
         f"{trial.acknowledged.value} changes, none lost; {trial.answers.value} answers, none wrong"
     )
 

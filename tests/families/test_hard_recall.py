@@ -63,6 +63,24 @@ def test_a_new_cluster_among_old_ones(tmp_path, seed):
         assert_delivered(index, around(new, QUERIES), points, ks=(10,))
 
 
+def test_a_new_topic_has_its_recall_before_any_check_could_notice_it(tmp_path):
+    def topics(count, among):
+        """Each has 15 themes, which the centres of other topics know nothing of."""
+        chosen = themes[rng.choice(among, count), rng.integers(15, size=count)]
+        return chosen + 0.7 * rng.normal(size=(count, 64))
+
+    rng = np.random.default_rng(5)
+    themes = 0.4 * rng.normal(size=(41, 1, 64)) + 0.5 * rng.normal(size=(41, 15, 64))
+    points = np.vstack([topics(ROWS + 200, range(40)), topics(750, [40])])
+    bigLSH.build(points[:ROWS], tmp_path)
+    index, usual = bigLSH.open(tmp_path, "r+"), topics(QUERIES, range(40))
+    before = np.median(index.search(usual).stats.probes)
+    index.add(points[ROWS : ROWS + 200])
+    assert np.median(index.search(usual).stats.probes) <= before + 1
+    index.add(points[ROWS + 200 :])
+    assert_delivered(index, topics(QUERIES, [40]), points, ks=(10,))
+
+
 def test_a_query_beyond_all_trials_is_not_called_measured(tmp_path):
     points = np.random.default_rng(3).normal(size=(ROWS // 2, 256))
     index = bigLSH.build(points, tmp_path)

@@ -5,7 +5,13 @@ from hypothesis import strategies as st
 from kernels.calling import exposed, generators, quick
 from kernels.centres import GROUP_WEIGHT, random_level, random_router
 
-from bigLSH.families.learned.model import fewest_bits, level_arrays, offsets_of
+from bigLSH.families.learned.model import (
+    fewest_bits,
+    joined_centres,
+    level,
+    level_arrays,
+    offsets_of,
+)
 from bigLSH.kernels import routing
 from bigLSH.kernels.routing import NO_BUCKET, Level, Router
 from bigLSH.kernels.simd.code_dot import round_query
@@ -128,6 +134,21 @@ def test_stored_centres_are_read_back_and_lie_near_the_trained_ones(bits):
     found = offsets_of(arrays, "own", 1)[:37]
     assert np.linalg.norm(found - trained[3:]) <= {4: 0.12, 8: 0.01, 32: 0}[bits] * 8 * 37**0.5
     np.testing.assert_allclose(arrays["own_squares"][16:53], squared(found, 0), rtol=1e-5)
+
+
+@every_width
+@quick
+@given(rng=generators, count=st.integers(2, 40))
+def test_chosen_centres_measure_as_they_did_and_those_that_come_first_are_counted(rng, count, bits):
+    zeros, vectors = np.zeros((1, 32), np.float32), rng.standard_normal((9, 32), np.float32)
+    arrays = level_arrays("own", [rng.standard_normal((count, 32), np.float32)], bits)
+    places, few = rng.permutation(count), int(rng.integers(count))
+    chosen = joined_centres("new", "own", [(arrays, places[:few]), (arrays, places[few:])])
+    old, new = level(arrays, "own", zeros), level(chosen, "new", zeros)
+    before, after = (np.array([measured(own, v, 0, False) for v in vectors]) for own in (old, new))
+    assert np.array_equal(after[:, :count], before[:, places]) and np.isinf(after[:, count:]).all()
+    routing.count_nearer(new, few, vectors, after[0].copy(), counts := np.empty(9, np.int64))
+    assert counts.tolist() == (after[:, :few] < after[:, few:].min(1)[:, None]).sum(1).tolist()
 
 
 def test_centres_get_the_fewest_bits_that_keep_neighbours_apart():

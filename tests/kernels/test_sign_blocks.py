@@ -11,6 +11,7 @@ from scipy import stats
 
 from bigLSH.codecs.residuals import Centres, CodeFilter
 from bigLSH.codecs.sign_blocks import SignBlocks, SignScanner
+from bigLSH.codecs.sketches import RADIUS
 from bigLSH.kernels.keys import LAST_ROW
 from bigLSH.kernels.stages import BATCH
 
@@ -281,6 +282,21 @@ def test_a_residual_is_from_the_groups_origin_and_the_buckets_offset(dtype, rng,
     exposed(Centres.residual)(centres, vector.ctypes.data, bucket, out)
     offset = offsets[bucket] * (steps[bucket] if len(steps) else 1)
     np.testing.assert_allclose(out, vector - origins[groups[bucket // 16]] - offset, atol=1e-4)
+
+
+@quick
+@given(generators, dims, st.integers(1, 70), st.sampled_from([0, 0.5, 1]))
+def test_a_record_is_unpacked_into_the_same_codes_and_into_bounds_that_hold(rng, dim, count, share):
+    residuals = rng.standard_normal((count, dim)) * rng.uniform(1, 9, (count, 1))
+    at_home, codec = rng.random(count) < share, codec_for(dim, np.ones(dim))
+    record = as_record(residuals, at_home, np.ones(dim))
+    postings, payloads = codec.unpacked(BUCKET << 32 | LAST_ROW, np.frombuffer(record, "u1").copy())
+    assert bytes(codec.record(postings, payloads)) == record
+    rows, radii = decoded(record, dim)[0], payloads[:, RADIUS].view(np.float32)
+    assert np.array_equal(postings, BUCKET << 32 | rows.astype(np.int64))
+    assert (
+        np.where(radii < 0, ~at_home[rows], radii >= np.linalg.norm(residuals[rows], axis=1))
+    ).all()
 
 
 @quick

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import bigLSH.index  # noqa: F401  # or it might import a patched function by name, and keep it
 from bigLSH import atomic, costs
+from bigLSH.families.learned import training
 from bigLSH.memory import Budget
 from bigLSH.store import disk, segments
 from bigLSH.writing import segments as sorted_segments
@@ -56,6 +57,11 @@ def small_slices():
     """Give a small index the upkeep of a large one."""
     with patch.object(costs, "UPKEEP_UNSLICED", 1), patch.object(owed, "_LEAST_DELETED", 1):
         yield
+
+
+def small_buckets():
+    """Give a small index as many groups of centres as a large one."""
+    return patch.object(training, "_ROWS_A_BUCKET", 8)
 
 
 def slices_of(steps, items=100):

@@ -68,9 +68,11 @@ def upkeep_of(folder):
 
     def phase(task):
         if filing := task["state"].get("filing"):
-            return "writing" if filing["segment"] else "sorting"
+            sorting = "carrying" if "carrying" in task["state"] else "sorting"
+            return "writing" if filing["segment"] else sorting
         if "journal" in task["scratch"]["columns"]:
-            return "trials" if task["subject"]["plan"] else "training"
+            is_trained = (plan := task["subject"]["plan"]) and "uneven" not in plan
+            return "trials" if is_trained or task["kind"] != "renewal" else "training"
         return "copying"
 
     tasks = manifest_of(folder).get("upkeep", {}).get("tasks", ())

@@ -10,7 +10,16 @@ from unittest.mock import patch
 import lmdb
 import numpy as np
 import pytest
-from store.faulty_disk import Platter, lay_out, runs_of, slices_of, small_slices, unsynced, watched
+from store.faulty_disk import (
+    Platter,
+    lay_out,
+    runs_of,
+    slices_of,
+    small_buckets,
+    small_slices,
+    unsynced,
+    watched,
+)
 from store.specimens import (
     contents,
     leftovers,
@@ -22,9 +31,12 @@ from store.specimens import (
 )
 
 import bigLSH
+from bigLSH.memory import Budget
+from bigLSH.progress import Progress
 from bigLSH.store import disk
-from bigLSH.writing import segments
-from bigLSH.writing.tables import file_rows
+from bigLSH.writing import changes, segments
+from bigLSH.writing.job import Job
+from bigLSH.writing.tables import file_rows, note_unevenness
 from bigLSH.writing.upkeep import schedule
 
 POINTS = np.tile(points_for("e2lsh", 900), 4)  # 256 of these fill the smallest chunk
@@ -37,6 +49,7 @@ SLICES = {
     "slice that copies": ("renewal copying", 8, "renewal sorting"),
     "slice that switches": ("renewal writing", 99, None),
     "slice that merges": ("tables sorting", 3, "tables writing"),
+    "slice that splits": ("renewal carrying", 16, "renewal trials"),
     "slice of trials": ("calibration trials", 2, "calibration trials"),
 }
 FATES = [
@@ -191,15 +204,23 @@ class SliceCase(Case):
         assert upkeep_of(root / "new" / "index") == {self._next_phase} - {None}
 
     def _fall_behind(self, phase, folder):
-        if "trials" in phase:
-            bigLSH.build(points_for("learned", 1200)[:, :3], folder, threads=1)
+        learned = points_for("learned", 1200)[:, :3]
+        if "trials" in phase or "carrying" in phase:
+            bigLSH.build(learned, folder, threads=1)
         else:
             bigLSH.build(POINTS[:300], folder, **OPTIONS)
         with bigLSH.open(folder, "r+") as index, patch.object(segments, "_MERGED_TO_NEW", 0):
-            index.add(POINTS[300:430]) if "tables" in phase else index.delete(range(200, 300))
+            if "carrying" in phase:
+                index.add(learned[0] + learned[:200] / 10)
+                with changes.changing(folder, Job(Budget(10**9), 1, Progress())) as draft:
+                    note_unevenness(draft)  # as if the stop rule had passed its check since
+                    draft.manifest.calibrated_changes = draft.manifest.changes
+                    draft.commit()
+            else:
+                index.add(POINTS[300:430]) if "tables" in phase else index.delete(range(200, 300))
 
     def _delete(self, folder, own, steps):
-        with slices_of(steps, 150):
+        with slices_of(steps, 700 if "splits" in self.name else 150):
             bigLSH.open(folder, "r+", threads=1).delete([own])
 
     def run(self, root):
@@ -207,7 +228,8 @@ class SliceCase(Case):
 
     def finish(self, root):
         self._delete(folder := root / "new" / "index", 199, 999)
-        assert not bigLSH.open(folder).info()["upkeep_owed"]
+        left = {"check the stop rule"} if "splits" in self.name else set()
+        assert left.issuperset(bigLSH.open(folder).info()["upkeep_owed"])
         assert bigLSH.open(folder).verify()["rows"] == len(self.after) - 1
 
 
@@ -215,7 +237,8 @@ class SliceCase(Case):
 def case(request, tmp_path):
     kinds = dict.fromkeys(TO_FORMAT_1, Format1Case) | dict.fromkeys(WITH_FIELDS, FieldsCase)
     kinds |= dict.fromkeys(SLICES, SliceCase)
-    with unsynced(), runs_of(200), small_slices() if request.param in SLICES else nullcontext():
+    sizes = small_buckets() if "splits" in request.param else runs_of(200)
+    with unsynced(), sizes, small_slices() if request.param in SLICES else nullcontext():
         yield kinds.get(request.param, Case)(request.param, tmp_path)
 
 

@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -38,14 +39,15 @@ class Changes(RuleBasedStateMachine):
         self.family, self.text, self.seen = family, text, seen
         self.folder = Path(tempfile.mkdtemp()) / "index"
         self.model, self.gone, self.next_id, self.batches = {}, [], 0, 0
-        self.fields, self.subset = {}, None
+        self.fields, self.subset, self.is_crowding = {}, None, False
 
     def teardown(self):
         shutil.rmtree(self.folder.parent)
 
     def fresh_points(self, count):
         self.batches += 1
-        return points_for(self.family, count, seed=self.batches)
+        points = points_for(self.family, count, seed=self.batches)
+        return points[0] + points / 10 if self.is_crowding else points
 
     def fresh_ids(self, count):
         numbers = range(self.next_id + 3, self.next_id + 3 + 2 * count, 2)
@@ -103,6 +105,14 @@ class Changes(RuleBasedStateMachine):
             replaced = any(segment not in after["tables"] for segment in before["tables"])
             self.seen.update(replans=replanned, merges=replaced and not replanned)
             self.seen.update(segments=len(after["tables"]) > 1)
+
+    @precondition(lambda self: self.family == "learned")
+    @rule(count=SIZES)
+    def crowd(self, count):
+        self.is_crowding = True
+        self.add([count], automatic=False)
+        self.is_crowding = False
+        self.seen.update(splits="rebalanced" in (manifest_of(self.folder)["plan"] or {}))
 
     @rule(count=SIZES, seed=SEEDS)
     def upsert(self, count, seed):
@@ -211,6 +221,10 @@ def test_an_index_behaves_like_a_dict(family, text):
             machine.add([count], automatic=True)
             machine.holds_what_the_model_holds()
             machine.searches_as_brute_force_does()
+        if family == "learned":
+            machine.crowd(400)
+            machine.holds_what_the_model_holds()
+            assert seen["splits"]
         for change in (lambda: machine.update(140, 2), lambda: machine.delete_where(1)):
             change()
             machine.holds_the_fields_of_the_model()

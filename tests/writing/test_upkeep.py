@@ -362,6 +362,6 @@ def test_rows_that_crowd_a_few_buckets_have_the_centres_trained_again(built, shi
     with slices_of(10**6, 10**6):
         for start in range(8000, len(points), count):
             index.add(points[start : start + count])
-    assert (manifest_of(index.path)["planned_rows"] > 8000) == bool(shift)
+    assert (manifest_of(index.path)["plan"]["centres"] > 90) == bool(shift)
     assert index.search(points[-200:], 10).stats.postings.mean() < 3000
     assert index.verify()["rows"] == len(points)

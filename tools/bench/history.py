@@ -25,6 +25,17 @@ class Step:
     delete: np.ndarray = field(default_factory=NO_IDS.copy)
 
 
+def topic_of(corpus: Corpus, share: float, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the rows around one spot of the data, and the others; each in random order."""
+    rng, count = np.random.default_rng(seed), round(share * corpus.rows)
+    order = rng.integers(corpus.rows, size=1)
+    for _ in range(3):
+        middle = corpus.take(np.sort(order[:count])).mean(axis=0, dtype=np.float32)
+        gaps = [np.square(block - middle).sum(axis=1) for block in corpus.blocks()]
+        order = np.argsort(np.concatenate(gaps), kind="stable")
+    return rng.permutation(order[:count]), rng.permutation(order[count:])
+
+
 def replay(args: Namespace, corpus: Corpus, steps: Sequence[Step], seed: int = 0) -> Iterator[Row]:
     """Joins are slow, so only the last step is asked for one."""
     first, live = steps[0], np.zeros(corpus.rows, bool)

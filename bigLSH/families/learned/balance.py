@@ -37,6 +37,9 @@ _GROWN = 2.5  # times its first size, as a clump cannot be split. Doubling evenl
 _SCANNED_SHARE, _EMPTIED_SHARE = 0.1, 1 / 32
 _DELETED_SAMPLE = 4096
 _MOST_RETRAINED = 0.5  # of the rows: past that, all the centres may as well be trained
+_GROUP_ROUNDING = (
+    0.3  # of the way to a neighbour: coarser than a fresh plan would keep, to spare one
+)
 MEAN_SQUARES = "mean_squares"  # of the kept buckets' rows, whose records have only bounds on those
 
 
@@ -96,6 +99,7 @@ def rebalanced(
         members = training.train(data, new, rows, count, groups, rng, threads, steps)
         if not _store_like(new, members, model):
             return None
+        new.arrays["trained_rows"] = np.full(len(members), data.manifest.indexed_rows)
     return _spliced(arrays, is_retired, new.arrays if new else None)
 
 
@@ -108,7 +112,9 @@ def _store_like(new: Model, members: list[np.ndarray], old: Model) -> bool:
     arrays["origins"] = offsets_of(arrays, "group", 0)[: len(trained)].copy()
     members = [own + gap for own, gap in zip(members, trained - arrays["origins"], strict=True)]
     arrays |= level_arrays("bucket", members, bits)
-    if fewest_bits([trained], group_bits) > group_bits or fewest_bits(members, bits, others) > bits:
+    if fewest_bits([trained], group_bits, share=_GROUP_ROUNDING) > group_bits:
+        return False
+    if fewest_bits(members, bits, others) > bits:
         return False
     if len(old.arrays["code_offsets"]):
         arrays |= new.rotated_centres()
@@ -122,7 +128,8 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
     parts = [kept, *([(new, np.arange(len(new["origins"])))] if new else [])]
     arrays = joined_centres("group", "group", parts) | joined_parents("bucket", parts)
     is_kept, keys = np.repeat(~is_retired, np.diff(old["bucket_firsts"])), arrays["bucket_squares"]
-    arrays["origins"] = np.concatenate([own["origins"][groups] for own, groups in parts])
+    for role in ("origins", "trained_rows"):
+        arrays[role] = np.concatenate([own[role][groups] for own, groups in parts])
     if len(old["code_offsets"]):
         added = [new["code_offsets"]] if new else []
         arrays["code_origins"] = np.concatenate([own["code_origins"][at] for own, at in parts])
@@ -139,7 +146,12 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
 
 def is_near_change(model: Model, vectors: np.ndarray) -> np.ndarray:
     """Whether routing each mixed vector may open a new group, or may have opened a retired one."""
-    groups = level(model.arrays, "near", np.zeros((1, model.dim), np.float32))
-    kept, nearer = int(model.arrays["kept_groups"]), np.empty(len(vectors), np.int64)
-    routing.count_nearer(groups, kept, vectors, np.empty(len(groups.squares), np.float32), nearer)
-    return nearer < model.plan["beam"]
+    kept = int(model.arrays["kept_groups"])
+    return count_nearer_groups(model, "near", kept, vectors) < model.plan["beam"]
+
+
+def count_nearer_groups(model: Model, name: str, kept: int, vectors: np.ndarray) -> np.ndarray:
+    groups = level(model.arrays, name, np.zeros((1, model.dim), np.float32))
+    scratch, counts = np.empty(len(groups.squares), np.float32), np.empty(len(vectors), np.int64)
+    routing.count_nearer(groups, kept, vectors, scratch, counts)
+    return counts

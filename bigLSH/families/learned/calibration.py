@@ -162,7 +162,7 @@ class Calibration:
             request, rows = self._request(k, 1 - miss), row.repeat(len(trials.RANKS), axis=0)
             if by_radius:
                 request.limits = kth[short]
-            method = self._family.measured(1 - miss, rows, 0 if by_radius else k)
+            method = self._family.measured(1 - miss, rows, 0 if by_radius else k, self._data)
             rule = cast(Evidence, method.rule)
             margins = budget.filter_deviations(budget.miss_tried(miss, own.is_usual, k), by_radius)
             rule.deviations, rule.fine_deviations = margins

@@ -98,7 +98,8 @@ class Learned(Family):
         rows, groups = rows[~training.is_held_out(rows)], math.ceil(math.sqrt(count))
         training.train(data, model, rows, count, groups, rng, threads, self.steps)
         extents = empty_extents(len(arrays["bucket_squares"]))
-        return arrays | model.code_arrays() | {"extents": extents}
+        trained_rows = np.full(len(arrays["origins"]), data.manifest.rows)
+        return arrays | model.code_arrays() | {"extents": extents, "trained_rows": trained_rows}
 
     def hash(self, points: Points) -> Hashed:
         model, codec = self.model, self.codec
@@ -156,6 +157,7 @@ class Learned(Family):
             model.rotation,
             model.router(slots),
             self.codec.centres.group_of_panel,
+            self.arrays["trained_rows"],
             *bounds,
             aligned((slots, 2, model.dim), np.float32),
             np.zeros(slots, PLACED),
@@ -181,7 +183,7 @@ class Learned(Family):
         if not request.guarantee and "trials" in self.arrays:
             k = request.k if request.wanted == NEAREST and request.c == 1 else 0
             if len(rows := self._rule_rows(1 - recall, not k)):
-                methods.append(self.measured(recall, rows, k))
+                methods.append(self.measured(recall, rows, k, data))
         return [*methods, self.proved(recall, data.manifest.rows)]
 
     @lazy
@@ -193,9 +195,10 @@ class Learned(Family):
     def _posting_cost(self) -> float:
         return costs.CODE_BYTE * (4 + self.model.dim / 8)
 
-    def measured(self, recall: float, rows: np.ndarray, k: int) -> Method:
+    def measured(self, recall: float, rows: np.ndarray, k: int, data: Dataset) -> Method:
         """For the k nearest, or with 0 for a radius."""
         rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
+        rule.stored_rows, rule.live_rows = data.manifest.rows, max(1, data.live_rows)
         rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
         return Method("measured", recall, rule, refused_cost=costs.REFUSED_POSTING)
 

@@ -83,14 +83,19 @@ def _to_neighbours(offsets: np.ndarray) -> np.ndarray:
     return apart.min(axis=1)
 
 
-def fewest_bits(members: list[np.ndarray], least: int = 8, others: int = 0) -> int:
-    """That these centres can be kept in, beside so many others that are kept well."""
+def fewest_bits(
+    members: list[np.ndarray], least: int = 8, others: int = 0, share: float = 0.0
+) -> int:
+    """That these centres can be kept in, beside so many `others` that are kept well.
+
+    Rounding may move each by this `share` of the way to a neighbour, if that is more than usual.
+    """
     apart = [_to_neighbours(offsets) for offsets in members]
-    for bits, share in _ROUNDING_SHARES.items():
+    for bits, usual in _ROUNDING_SHARES.items():
         badly = 0
         for offsets, own in zip(members, apart, strict=True) if bits >= least else ():
             errors = np.square(offsets - _decoded(*rounded(offsets, bits), bits), dtype=np.float64)
-            badly += int(np.count_nonzero(errors.sum(axis=1) > share**2 * own))
+            badly += int(np.count_nonzero(errors.sum(axis=1) > max(share, usual) ** 2 * own))
         if bits >= least and badly <= _BADLY_ROUNDED * (others + sum(map(len, members))):
             return bits
     return 32

@@ -24,7 +24,7 @@ from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 # One query's place in the probe order. `to_home` and `enough` are keys; `bias` weighs the spreads.
 STATE = np.dtype(
     [
-        *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
+        *((name, "i8") for name in ("home", "done", "swept", "is_covered", "trained_rows")),
         *(
             (name, "f8")
             for name in ("to_home", "home_radius", "norm", "enough", "bias", "most_spread")
@@ -40,6 +40,7 @@ HARD, MOST_ISOLATED, LEAST_NORM, FARTHEST_HOME, PARAMETERS = 4, 8, 9, 10, 11
 UNREACHED = 1000.0  # the threshold where none gave the recall
 RANK_RATIO = 10.0  # the ranks tried are its powers
 _EXTRAPOLATION = 2.0  # past the highest rank tried
+_NOVEL = 0.2  # of the way from the usual share of later rows to all, beyond a standard error
 _HOME_TOLERANCE = 3e-3  # routing rounds the query, so a near-tie may have gone the other way
 _NO_KEY = 0x7F800000  # the bits of infinity; those of keys sort as keys do, and in vectors
 
@@ -59,6 +60,20 @@ class StopRule(CodeFilter):
 class Evidence(StopRule):
     trials: np.ndarray = np.zeros((0, PARAMETERS))  # a row for each rank; a proof needs none
     k: int = 0  # 0 for a radius
+    stored_rows: int = 0
+    live_rows: int = 1
+
+    @step
+    def _are_novel(self, rows: np.ndarray, edge: float, near: int, trained_rows: int) -> bool:
+        """Whether many more of the near rows than of all rows came after the centres' training.
+
+        The rows of a new topic lie scattered over buckets that were made for others.
+        """
+        usual, later = min(1.0, (self.stored_rows - trained_rows) / self.live_rows), 0
+        for i in range(len(rows)):
+            later += (rows[i].coarse <= edge) & (rows[i].row >= trained_rows)
+        error = math.sqrt(near * usual * (1 - usual))
+        return later > near * (usual + _NOVEL * (1 - usual)) + error
 
     @step
     def judge(
@@ -90,6 +105,8 @@ class Evidence(StopRule):
         share, gap = place - int(place), state.to_home - reach
         # No usual trial has most of its near rows masked.
         is_hard = slot.refused > slot.admitted or state.norm < below[LEAST_NORM]
+        if self.stored_rows > state.trained_rows:
+            is_hard |= self._are_novel(rows, edge, near, state.trained_rows)
         tier = HARD * (is_hard or gap + unit > _between(below, above, FARTHEST_HOME, share))
         while True:
             threshold = _between(below, above, tier + THRESHOLD, share)

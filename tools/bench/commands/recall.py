@@ -1,4 +1,4 @@
-"""The recall matrix on a real set: as built, from sorted input, and after drifting changes."""
+"""The recall matrix on a real set: as built, from sorted input, and after changes."""
 
 from argparse import Namespace
 
@@ -76,13 +76,26 @@ def _histories(data: Dataset) -> dict[str, list[Step]]:
     }
 
 
+def _topic(data: Dataset) -> list[Step]:
+    """A tenth of the rows, which lie together, come after the build. The queries are from it."""
+    topic, others = history.topic_of(data, 0.1)
+    asked, few, rest = np.split(topic, [len(data.queries), len(topic) // 4])
+    kinds = {"in the topic": data.take(asked).astype(np.float32)}
+    return [
+        Step("build", {}, np.sort(others)),
+        Step("2% in a new topic", kinds, few),
+        Step("8% more of it", kinds | {USUAL: data.queries}, rest),
+    ]
+
+
 def run(args: Namespace, report: Report) -> None:
     data, rows = args.data, []
     for part in args.parts:
         if part == "built":
             own = _as_built(args, report)
         else:
-            own = list(history.replay(args, data, _histories(data)[part]))
+            steps = _topic(data) if part == "topic" else _histories(data)[part]
+            own = list(history.replay(args, data, steps))
         report.table(
             f"{data.name}, {part}: recall by recall asked, {len(data.queries)} queries", own
         )

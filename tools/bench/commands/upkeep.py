@@ -3,13 +3,14 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import bigLSH
-from bench import indexes, soak
+from bench import history, indexes, soak
 from bench.corpus import Subset
 from bench.report import Report, Row
 from bench.sweep import K
@@ -17,6 +18,7 @@ from bench.system import disk_used, timed
 
 BATCH, MOST_DAYS, DAILY_SHARE, TURNS = 1000, 30, 0.07, 20
 CHURNED_ROWS = 50_000
+TOPIC_SHARE, SPLIT = 0.1, "split and merge buckets"
 MANY_ROWS, MANY_DELETED = 10_000_000, 2_700_000
 
 
@@ -26,12 +28,14 @@ def _built(args: Namespace, points: Any, path: Path, **options: Any) -> bigLSH.I
     return bigLSH.open(path, "r+")
 
 
-def _query_ratio(args: Namespace, index: bigLSH.Index, fresh: bigLSH.Index) -> float:
+def _query_ratio(
+    args: Namespace, index: bigLSH.Index, fresh: bigLSH.Index, queries: Any = None
+) -> float:
     """Single warm queries, in turns."""
 
     def ask(own: bigLSH.Index) -> float:
         started = time.thread_time()
-        for query in args.data.queries:
+        for query in args.data.queries if queries is None else queries:
             own.search(query, K, recall=args.recall)
         return time.thread_time() - started
 
@@ -39,9 +43,9 @@ def _query_ratio(args: Namespace, index: bigLSH.Index, fresh: bigLSH.Index) -> f
     return float(changed / usual)
 
 
-def _recall(args: Namespace, index: bigLSH.Index, live: np.ndarray) -> float:
+def _recall(args: Namespace, index: bigLSH.Index, live: np.ndarray, queries: Any = None) -> float:
     """The ids are places in the data."""
-    corpus, queries = Subset(args.data, live), args.data.queries
+    corpus, queries = Subset(args.data, live), args.data.queries if queries is None else queries
     ids = index.search(queries, K, recall=args.recall).ids
     return float(
         corpus.found(queries, ids, corpus.nearest(queries)[:, K - 1] * (1 + 1e-6)).mean() / K
@@ -65,6 +69,56 @@ def _growth(args: Namespace, report: Report, folder: Path) -> None:
     report.table(f"Growing {data.name}, {BATCH:,} rows an add", rows)
     report.at_most("the slowest add", max(times) / 1e3, 0.5, " s")
     report.at_least("growing: least recall", min(row["recall"] for row in rows), args.recall, "")
+
+
+def _topic(args: Namespace, report: Report, folder: Path) -> None:
+    """The rows around one spot come after the build, then other rows, and then the first leave.
+
+    Queries are rows of that topic that never come. They are timed when buckets have changed.
+    """
+    data, rows, batch = args.data, [], max(1, args.data.rows // 1000)
+    topic, others = history.topic_of(data, TOPIC_SHARE)
+    queries, topic = data.take(topic[: len(data.queries)]), topic[len(data.queries) :]
+    later, first = np.split(others, [data.rows // 4])
+    live, first = np.isin(np.arange(data.rows), first), np.sort(first)
+    every = np.sort(np.r_[topic, others])
+    _built(args, data.base[: BATCH * 2], folder / "fresh")  # loading the kernels is no part of it
+    rebuild, fresh = timed(lambda: _built(args, data.take(every), folder / "fresh", ids=every))
+    changes = [("topic added", topic), ("others added", later), ("topic deleted", topic)]
+    with _built(args, data.take(first), folder / "index", ids=first) as index:
+        index.warmup()
+        worst = spent = 0.0
+        for name, places in changes:
+            for start in range(0, len(places), batch):
+                own, before = places[start : start + batch], index.info()["upkeep_owed"]
+                live[own], points = "added" in name, data.take(own)
+                write = (
+                    partial(index.add, points, own)
+                    if "added" in name
+                    else partial(index.delete, own)
+                )
+                seconds, is_owed = timed(write)[0], SPLIT in index.info()["upkeep_owed"]
+                worst, spent = max(worst, seconds), spent + seconds * (is_owed or SPLIT in before)
+                has_switched = SPLIT in before and not is_owed
+                if has_switched or start + batch >= len(places):
+                    rows.append(
+                        {
+                            "after": f"{start + len(own):,} of {name}",
+                            "buckets changed": has_switched,
+                            "those writes / rebuild": spent / rebuild * has_switched,
+                            "query / fresh": _query_ratio(args, index, fresh, queries),
+                            "usual query / fresh": _query_ratio(args, index, fresh),
+                            "recall": _recall(args, index, live, queries),
+                        }
+                    )
+                    spent *= not has_switched
+    report.table(
+        f"A new topic in {data.name}, {batch:,} rows a write; a rebuild takes {rebuild:.1f} s", rows
+    )
+    report.at_most(
+        "topic: the slowest write for each 1,000 rows", worst * BATCH / max(batch, BATCH), 0.5, " s"
+    )
+    report.at_least("topic: least recall", _over(rows, "recall", min), args.recall, "")
 
 
 def _daily(args: Namespace, report: Report, folder: Path) -> None:
@@ -190,7 +244,13 @@ def _reader(args: Namespace, report: Report, folder: Path) -> None:
 
 
 def run(args: Namespace, report: Report) -> None:
-    parts = {"growth": _growth, "daily": _daily, "churn": _churn, "deletes": _deletes}
+    parts = {
+        "growth": _growth,
+        "topic": _topic,
+        "daily": _daily,
+        "churn": _churn,
+        "deletes": _deletes,
+    }
     parts |= {"reader": _reader, "soak": soak.run}
     for name in args.parts:
         with indexes.scratch(args.work) as folder:

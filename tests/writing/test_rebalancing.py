@@ -1,0 +1,224 @@
+"""Buckets that are split and merged where the rows have changed."""
+
+import shutil
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from reference import distances, floor_for
+from store.faulty_disk import slices_of, small_buckets, small_slices, unsynced
+from store.specimens import flip, leftovers, manifest_of, stored_bytes, upkeep_of
+
+import bigLSH
+from bigLSH.families.learned import spot_check
+from bigLSH.families.learned.family import Learned
+from bigLSH.families.learned.model import bits_of
+from bigLSH.memory import Budget
+from bigLSH.progress import Progress
+from bigLSH.searching import buckets
+from bigLSH.searching.reader import Reader
+from bigLSH.writing import changes, tables
+from bigLSH.writing.job import Job
+from bigLSH.writing.upkeep import schedule
+
+JOB = Job(Budget(10**9), 1, Progress())
+ROWS, HOT = 12_000, 1200
+# The metric, the dimensions that the rows span and that they have, and how wide a hot spot is.
+SHAPES = {
+    "sketches": ("euclidean", 24, 80, 0.5),
+    "rotated centres": ("euclidean", 2, 2, 0.1),
+    "cosine": ("cosine", 8, 8, 0.35),
+    "dot": ("dot", 8, 8, 0.2),
+}
+
+
+def drawn(shape, count, seed, is_hot=False):
+    """Rows in 60 clusters, or in one narrower spot beside the first."""
+    _, spanned, dim, width = SHAPES[shape]
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    centres, sheet = 2 * fixed.normal(size=(60, spanned)), fixed.normal(size=(spanned, dim))
+    middles = 1.2 * centres[:1] if is_hot else rng.choice(centres, count)
+    return (middles + (width if is_hot else 1) * rng.normal(size=(count, spanned))) @ sheet
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    return tmp_path_factory.mktemp("originals")
+
+
+@pytest.fixture
+def built(originals, tmp_path):
+    def build(shape="cosine"):
+        if not (originals / shape).exists():
+            options = {"metric": SHAPES[shape][0], "threads": 1, "chunk_rows": 2 * ROWS}
+            bigLSH.build(drawn(shape, ROWS, 1), originals / shape, **options)
+        return bigLSH.open(shutil.copytree(originals / shape, tmp_path / "index"), "r+", threads=1)
+
+    with unsynced(), small_slices(), small_buckets():
+        yield build
+
+
+def without_upkeep():
+    return patch.object(schedule, "after_change", lambda own, job, _: tables.file_rows(own, job))
+
+
+def one_slice(index, steps=10**6, items=10**6):
+    with slices_of(steps, items), changes.changing(index.path, JOB) as draft:
+        schedule.after_change(draft, JOB, 20)
+        draft.commit()
+
+
+def turns_until(is_reached):
+    for turn in range(1, 100):
+        if is_reached():
+            return
+        yield turn
+    raise AssertionError("what was waited for never came")
+
+
+def crowd(index, shape="cosine"):
+    with without_upkeep():
+        index.add(drawn(shape, HOT, 2, is_hot=True))
+
+
+def sizes_of(index):
+    """Of its buckets, once every live row is found filed just as a fresh hash would file it."""
+    view = Reader(index.path).view()
+    rows = np.flatnonzero(view.deleted.lacks(np.arange(view.manifest.rows)))
+    keys = view.family.hash(view.take(rows)).keys.astype(np.int64)
+    stored = np.concatenate(list(buckets.postings(view, view.deleted)))
+    assert np.array_equal(np.sort(stored), np.sort((keys << 32 | rows)[keys >= 0]))
+    is_real = np.isfinite(view.family.arrays["bucket_squares"])
+    return np.bincount(keys[0], minlength=len(is_real))[is_real]
+
+
+def was_local(index):
+    manifest = manifest_of(index.path)
+    return manifest["planned_rows"] == ROWS and "rebalanced" in manifest["plan"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_overfull_buckets_are_split_and_only_rows_nearby_are_hashed(built, shape):
+    index, hashed, real_hash = built(shape), [], Learned.hash
+    crowd(index, shape)
+    before = sizes_of(index)
+    with patch.object(Learned, "hash", lambda f, own: hashed.append(len(own)) or real_hash(f, own)):
+        one_slice(index)
+    after = sizes_of(index)
+    assert was_local(index)
+    assert after.max() < before.max() / 2 and len(after) > len(before) + 50
+    assert HOT <= sum(hashed) < 0.7 * len(index)
+    assert index.verify()["rows"] == ROWS + HOT and not leftovers(index.path)
+    arrays = Reader(index.path).view().family.arrays
+    assert shape != "rotated centres" or (
+        len(arrays["code_offsets"]) and bits_of(arrays, "bucket") > 4
+    )
+
+    points = np.vstack([drawn(shape, ROWS, 1), drawn(shape, HOT, 2, is_hot=True)])
+    for queries in (drawn(shape, 200, 3), drawn(shape, 200, 4, is_hot=True)):
+        metric = SHAPES[shape][0]
+        exact = -queries @ points.T if metric == "dot" else distances(queries, points, metric)
+        for recall, guarantee in ((0.8, False), (0.95, False), (0.99, True)):
+            ids = index.search(queries, 10, recall=recall, guarantee=guarantee).ids
+            is_among = np.take_along_axis(exact, ids, 1) <= np.sort(exact)[:, [9]]
+            assert is_among.mean() >= floor_for(recall, len(queries))
+
+
+def test_the_buckets_of_a_deleted_region_are_merged(built):
+    index, points = built(), drawn("cosine", ROWS, 1)
+    doomed = np.argsort(distances(points[:1], points, "cosine")[0])[: ROWS // 6]
+    with without_upkeep():
+        index.delete(doomed[np.arange(len(doomed)) % 20 > 0])
+    before = sizes_of(index)
+    one_slice(index)
+    after = sizes_of(index)
+    assert was_local(index) and (after < 2).sum() < 0.7 * (before < 2).sum()
+    assert [own.ids[0] for own in index.within(points[doomed[::20]], 1e-9)] == doomed[::20].tolist()
+    assert index.info()["upkeep_owed"] == ["check the stop rule"]
+    one_slice(index)
+    assert not index.info()["upkeep_owed"] and index.verify()["rows"] == len(index)
+
+
+def test_even_changes_leave_the_centres_alone(built):
+    index = built()
+    with without_upkeep():
+        index.add(drawn("cosine", 9000, 5))
+        index.delete(np.arange(0, ROWS, 3))
+    one_slice(index)
+    assert not {"uneven", "rebalanced"} & manifest_of(index.path)["plan"].keys()
+
+
+def test_copies_that_cannot_be_split_are_not_tried_again(built):
+    index = built()
+    with without_upkeep():
+        index.add(drawn("cosine", 1, 2).repeat(HOT, axis=0))
+    one_slice(index), one_slice(index)
+    plan = manifest_of(index.path)["plan"]
+    with slices_of(10**6, 10**6):
+        index.add(drawn("cosine", 1000, 3))
+    assert sizes_of(index).max() >= HOT and manifest_of(index.path)["plan"] == plan
+
+
+def test_many_slices_come_to_what_one_makes(built, tmp_path):
+    index, phases = built(), set()
+    crowd(index)
+    whole = bigLSH.open(shutil.copytree(index.path, tmp_path / "whole"), "r+")
+    one_slice(whole)
+    for _ in turns_until(lambda: was_local(index)):
+        one_slice(index, 40 if "renewal trials" in phases else 3, 2000)
+        phases |= upkeep_of(index.path)
+    assert {f"renewal {own}" for own in ("training", "carrying", "writing", "trials")} <= phases
+    sliced, wanted = stored_bytes(index.path), stored_bytes(whole.path)
+    assert all(sliced[role] == wanted[role] for role in wanted if not role.startswith("tables"))
+    assert np.array_equal(sizes_of(index), sizes_of(whole))
+
+
+def test_changes_meanwhile_reach_the_new_buckets(built):
+    index, rng = built(), np.random.default_rng(0)
+    crowd(index)
+    for turn in turns_until(lambda: was_local(index)):
+        with slices_of(60 if "renewal trials" in upkeep_of(index.path) else 8, 2000):
+            doomed = rng.integers(ROWS, size=9)
+            index.upsert(drawn("cosine", 70, turn, True), np.arange(70) * turn, doomed)
+    assert turn > 4 and sizes_of(index).sum() == len(index) == index.verify()["rows"]
+
+
+@pytest.mark.parametrize("count", [1000, 4000])
+def test_a_large_write_leaves_nothing_owed(built, count):
+    index = built("rotated centres")
+    with slices_of(10**6, 10**6):
+        index.add(drawn("rotated centres", count, 2, is_hot=True))
+    assert was_local(index) and not index.info()["upkeep_owed"] and not leftovers(index.path)
+    assert sizes_of(index).max() < 100
+
+
+def test_a_stop_rule_that_falls_short_is_measured_before_the_switch(built, monkeypatch):
+    crowd(index := built())
+    monkeypatch.setattr(spot_check, "_doubts", lambda *_: {"short"})
+    one_slice(index)
+    assert was_local(index) and not index.info()["upkeep_owed"]
+
+
+@pytest.mark.parametrize("cause", ["finer centres", "most rows", "a row astray"])
+def test_all_centres_are_trained_where_some_will_not_do(built, monkeypatch, cause):
+    index, hot = built(), drawn("cosine", HOT, 2, is_hot=True)
+    if cause == "a row astray":
+        monkeypatch.setattr(Learned, "is_near_change", lambda _, own: np.zeros(len(own), bool))
+    added = {"finer centres": hot[0] + 1e-4 * np.vstack([hot, hot]), "a row astray": hot}
+    with without_upkeep():
+        index.add(added.get(cause, np.repeat(drawn("cosine", 50, 3), 100, axis=0)))
+    one_slice(index)
+    assert manifest_of(index.path)["planned_rows"] == len(index) == sizes_of(index).sum()
+    assert not index.info()["upkeep_owed"] and not leftovers(index.path)
+
+
+def test_damaged_postings_are_not_carried_over(built):
+    crowd(index := built())
+    for _ in turns_until(lambda: "renewal carrying" in upkeep_of(index.path)):
+        one_slice(index, 2, 2000)
+    first = manifest_of(index.path)["tables"][0]
+    flip(index.path / first["name"] / "data.mdb", first["size"] // 2)
+    with pytest.raises(bigLSH.errors.Damaged, match=f"{first['name']}.*compact"):
+        one_slice(index)
+    index.compact()
+    assert index.verify()["rows"] == ROWS + HOT
