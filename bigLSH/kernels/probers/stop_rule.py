@@ -64,7 +64,7 @@ class Evidence(StopRule):
     live_rows: int = 1
 
     @step
-    def _are_novel(self, rows: np.ndarray, edge: float, near: int, trained_rows: int) -> bool:
+    def _are_novel(self, rows: np.ndarray, edge: np.float32, near: int, trained_rows: int) -> bool:
         """Whether many more of the near rows than of all rows came after the centres' training.
 
         The rows of a new topic lie scattered over buckets that were made for others.
