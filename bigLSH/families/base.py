@@ -62,7 +62,7 @@ class Verdict(NamedTuple):
 
 
 class Rebalanced(NamedTuple):
-    """What changes when some buckets are split or merged."""
+    """What changes when some buckets are split or merged; nothing if none need be."""
 
     plan: Plan
     arrays: Arrays
@@ -70,7 +70,7 @@ class Rebalanced(NamedTuple):
 
 
 MOVED_KEYS = "moved_keys"  # a note: the new key for each old one, if its bucket is kept
-Homes = Callable[[range], Iterator[np.ndarray]]  # the live rows at home under some keys, in blocks
+Homes = Callable[[range], Iterator[np.ndarray]]  # the live rows' postings at home under some keys
 
 
 class Family(ABC):

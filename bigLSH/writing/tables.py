@@ -24,8 +24,9 @@ from bigLSH.writing.job import Job
 
 GROWTH_BEFORE_REPLAN = 2
 CHANGE_BEFORE_CALIBRATION = 0.05
-# In a plan: that it has buckets to be split or merged, and the changes when that was last done.
-UNEVEN, REBALANCED = "uneven", "rebalanced"
+# Notes in a plan: that it has buckets to be split or merged, and the count of changes when their
+# sizes were last looked at, and when some were last split or merged.
+PLAN_NOTES = UNEVEN, SIZED, REBALANCED = "uneven", "sized", "rebalanced"
 # Up to this much waits outside the tables, and every query measures it exactly.
 _TAIL_ROWS, _TAIL_BYTES = 128, 64 << 10
 
@@ -77,13 +78,15 @@ def is_uneven(manifest: Manifest) -> bool:
 
 
 def note_unevenness(draft: Draft) -> None:
-    """It is looked for only as often as the stop rule is checked, and once the rows are filed."""
-    manifest = draft.manifest
-    is_due = manifest.version == FORMAT_VERSION and needs_calibration(manifest)
-    if manifest.plan and is_due and not (needs_plan(manifest) or has_older_rule(manifest)):
-        view = View(draft.snapshot())
-        if (family := calibrated_family(view)) and family.is_uneven(view):
-            manifest.plan = manifest.plan | {UNEVEN: True}
+    """It is looked for about as often as the stop rule is checked, once the rows are filed."""
+    manifest, plan = draft.manifest, draft.manifest.plan
+    if not (plan and manifest.version == FORMAT_VERSION and FAMILIES[plan["family"]].is_calibrated):
+        return
+    changes = manifest.changes - plan.get(SIZED, manifest.planned_rows)
+    if changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows and not is_uneven(manifest):
+        family = calibrated_family(view := View(draft.snapshot()))
+        found = {UNEVEN: True} if family and family.is_uneven(view) else {}
+        manifest.plan = plan | {SIZED: manifest.changes} | found
 
 
 def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:

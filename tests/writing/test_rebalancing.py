@@ -139,24 +139,67 @@ def test_the_buckets_of_a_deleted_region_are_merged(built):
     assert not index.info()["upkeep_owed"] and index.verify()["rows"] == len(index)
 
 
+def assert_kept_its_centres(index):
+    manifest = manifest_of(index.path)
+    assert manifest["planned_rows"] == ROWS and "sized" in manifest["plan"]
+    assert not {"uneven", "rebalanced"} & manifest["plan"].keys()
+    assert sizes_of(index).sum() == len(index) and not leftovers(index.path)
+
+
+def test_a_crowd_that_has_gone_again_leaves_the_centres_alone(built):
+    crowd(index := built())
+    with changes.changing(index.path, JOB) as draft:
+        tables.note_unevenness(draft)
+        draft.commit()
+    assert "split and merge buckets" in index.info()["upkeep_owed"]
+    with without_upkeep():
+        index.delete(range(ROWS, ROWS + HOT))
+    one_slice(index)
+    assert_kept_its_centres(index)
+
+
+def test_rows_deleted_before_they_were_filed_empty_no_group(built):
+    index, spots = built(), drawn("cosine", 3, 6).repeat(20, axis=0)
+    with without_upkeep():
+        index.delete(np.arange(0, ROWS, 8))
+        for _ in range(25):
+            index.delete(index.add(spots))
+    one_slice(index)
+    assert_kept_its_centres(index)
+
+
+@pytest.mark.parametrize("count", [HOT // 2 + 100, 4000])
+def test_a_second_crowd_that_comes_meanwhile_is_split_too(built, count):
+    shape = "rotated centres"
+    crowd(index := built(shape), shape)
+    one_slice(index, 2)
+    with slices_of(0):
+        for rows in np.array_split(-drawn(shape, count, 3, is_hot=True), 1 if count > HOT else 2):
+            index.add(rows)
+    for _ in turns_until(lambda: not index.info()["upkeep_owed"]):
+        one_slice(index)
+    assert was_local(index) and sizes_of(index).max() < 100
+
+
 def test_even_changes_leave_the_centres_alone(built):
     index = built()
     with without_upkeep():
         index.add(drawn("cosine", 9000, 5))
         index.delete(np.arange(0, ROWS, 3))
     one_slice(index)
-    assert not {"uneven", "rebalanced"} & manifest_of(index.path)["plan"].keys()
+    assert_kept_its_centres(index)
 
 
 def test_copies_that_cannot_be_split_are_not_tried_again(built):
-    index = built()
+    first = manifest_of((index := built()).path)["model"]["origins"]
     with without_upkeep():
         index.add(drawn("cosine", 1, 2).repeat(HOT, axis=0))
     one_slice(index), one_slice(index)
-    plan = manifest_of(index.path)["plan"]
+    tried = manifest_of(index.path)["model"]["origins"]
     with slices_of(10**6, 10**6):
         index.add(drawn("cosine", 1000, 3))
-    assert sizes_of(index).max() >= HOT and manifest_of(index.path)["plan"] == plan
+    assert sizes_of(index).max() >= HOT
+    assert first != tried == manifest_of(index.path)["model"]["origins"]
 
 
 def test_many_slices_come_to_what_one_makes(built, tmp_path):

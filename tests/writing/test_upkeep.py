@@ -353,15 +353,10 @@ def test_a_reader_that_follows_answers_as_a_new_one_and_holds_no_removed_file(bu
         assert not [line for line in maps if str(index.path) in line and "(deleted)" in line]
 
 
-@pytest.mark.parametrize("count", [500, 3000])
-@pytest.mark.parametrize("shift", [0, 30])
-def test_rows_that_crowd_a_few_buckets_have_the_centres_trained_again(built, shift, count):
+def test_rows_that_land_far_from_all_centres_get_their_own(built):
     points = np.random.default_rng(2).standard_normal((11_000, 8), np.float32)
-    points[8000:, 0] += shift
+    points[8000:, 0] += 30
     index = built(points[:8000])
-    with slices_of(10**6, 10**6):
-        for start in range(8000, len(points), count):
-            index.add(points[start : start + count])
-    assert (manifest_of(index.path)["plan"]["centres"] > 90) == bool(shift)
+    index.add(points[8000:])
     assert index.search(points[-200:], 10).stats.postings.mean() < 3000
-    assert index.verify()["rows"] == len(points)
+    assert index.info()["centres"] > 110 and index.verify()["rows"] == len(points)

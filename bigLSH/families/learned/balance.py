@@ -27,24 +27,27 @@ from bigLSH.families.learned.model import (
 )
 from bigLSH.families.steps import Steps
 from bigLSH.kernels import routing
+from bigLSH.kernels.keys import keys_in, rows_in
 from bigLSH.metrics import Arrays
 
 # A bucket is overfull at so many times the planned size, and a group emptied at its inverse.
 _UNEVEN = 4
-_GROWN = 2.5  # times its first size, as a clump cannot be split. Doubling evenly comes to 2
+# An overfull bucket must also have grown so much: more than if all had doubled. So one that is full
+# of copies, which no centres can part, is not tried again and again.
+_GROWN = 2.5
 # Nothing is due until overfull buckets are this share of what queries at the rows scan at home,
 # or emptied groups have this share of the buckets.
 _SCANNED_SHARE, _EMPTIED_SHARE = 0.1, 1 / 32
 _DELETED_SAMPLE = 4096
 _MOST_RETRAINED = 0.5  # of the rows: past that, all the centres may as well be trained
-_GROUP_ROUNDING = (
-    0.3  # of the way to a neighbour: coarser than a fresh plan would keep, to spare one
-)
+# Of the way to a neighbour. A fresh plan would keep new groups more finely, but these still serve.
+_GROUP_ROUNDING = 0.3
 MEAN_SQUARES = "mean_squares"  # of the kept buckets' rows, whose records have only bounds on those
 
 
-def _live_sizes(data: Dataset, model: Model, rng: np.random.Generator) -> np.ndarray:
-    """The rows at home in each bucket: those that were filed, less a sample's deleted ones."""
+def live_sizes(data: Dataset, model: Model) -> np.ndarray:
+    """About the rows at home in each bucket: those filed there, less a sample's deleted ones."""
+    rng = np.random.default_rng([data.manifest.settings["seed"], 5])
     filed, manifest = model.arrays["extents"][COUNT].astype(np.float64), data.manifest
     since = int(filed.sum()) + manifest.rows - manifest.indexed_rows - manifest.live_rows
     deleted = data.deleted_rows[max(0, manifest.deleted_rows - since) :]
@@ -55,12 +58,9 @@ def _live_sizes(data: Dataset, model: Model, rng: np.random.Generator) -> np.nda
     return filed
 
 
-def uneven_groups(
-    data: Dataset, model: Model, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each group is to be trained again, and about how many live rows are at home in it."""
-    arrays, sizes = model.arrays, _live_sizes(data, model, rng)
-    planned, scanned = data.live_rows / training.centres_for(data.live_rows), sizes.clip(0) ** 2
+def uneven_groups(arrays: Arrays, sizes: np.ndarray, live_rows: int) -> np.ndarray:
+    """Whether each is to be trained again."""
+    planned, scanned = live_rows / training.centres_for(live_rows), sizes.clip(0) ** 2
     is_overfull = sizes >= np.maximum(_UNEVEN * planned, _GROWN * arrays["first_sizes"])
     is_real = np.isfinite(arrays["bucket_squares"])
     overfull, live, first, buckets = (
@@ -70,28 +70,57 @@ def uneven_groups(
     is_emptied = _UNEVEN * live.clip(0) < np.minimum(first, planned * buckets)
     splits = scanned[is_overfull].sum() >= _SCANNED_SHARE * scanned.sum()
     merges = buckets[is_emptied].sum() >= _EMPTIED_SHARE * buckets.sum()
-    return (overfull > 0) & splits | is_emptied & merges, live.clip(0)
+    return (overfull > 0) & splits | is_emptied & merges
+
+
+def _retired(
+    data: Dataset, model: Model, homes: Homes, steps: Steps
+) -> tuple[np.ndarray, np.ndarray]:
+    """The uneven groups once their buckets have been counted, and each bucket's size."""
+    arrays, firsts = model.arrays, model.arrays["bucket_firsts"]
+    [sizes] = steps.once(lambda: [live_sizes(data, model)])
+    is_suspect = uneven_groups(arrays, sizes, data.live_rows)
+
+    def counted(keys: range) -> np.ndarray:
+        counts = np.zeros(len(keys))
+        for postings in homes(keys):
+            np.add.at(counts, keys_in(postings) - keys.start, 1)
+        return counts
+
+    if suspects := _keys_of(firsts, is_suspect):
+        cost = _reading_cost(model, sizes, suspects)
+        for keys, counts in zip(suspects, steps.map(counted, suspects, 1, cost), strict=True):
+            sizes[keys] = counts
+    return is_suspect & uneven_groups(arrays, sizes, data.live_rows), sizes
+
+
+def _keys_of(firsts: np.ndarray, is_chosen: np.ndarray) -> list[range]:
+    return [range(firsts[group], firsts[group + 1]) for group in np.flatnonzero(is_chosen)]
+
+
+def _reading_cost(model: Model, sizes: np.ndarray, groups: list[range]) -> float:
+    rows = sum(sizes[keys].clip(0).sum() for keys in groups)
+    return (1 + rows) * model.dim * costs.CARRIED_BYTE
 
 
 def rebalanced(
     data: Dataset, model: Model, homes: Homes, rng: np.random.Generator, threads: int, steps: Steps
 ) -> Rebalanced | None:
-    arrays, own_rng = model.arrays, rng.spawn(1)[0]
-    is_retired, live = steps.once(lambda: uneven_groups(data, model, own_rng))
-    pooled = live[is_retired].sum()
-    if not is_retired.any() or pooled > _MOST_RETRAINED * live.sum():
+    arrays, (is_retired, sizes) = model.arrays, _retired(data, model, homes, steps)
+    if not (retired := _keys_of(arrays["bucket_firsts"], is_retired)):
+        return Rebalanced({}, {}, {})
+    if (pooled := sum(sizes[keys].sum() for keys in retired)) > _MOST_RETRAINED * data.live_rows:
         return None
     count = round(training.centres_for(data.live_rows) * pooled / data.live_rows)
-    retired, firsts = np.flatnonzero(is_retired), arrays["bucket_firsts"]
-    share, seeds = training.rows_for(count) / max(1, pooled), rng.spawn(len(is_retired))
+    share = training.rows_for(count) / max(1, pooled)
+    seeds = dict(zip(retired, rng.spawn(len(retired)), strict=True))
 
-    def sample(group: int) -> np.ndarray:
-        blocks = homes(range(firsts[group], firsts[group + 1]))
-        drawn = (rows[seeds[group].random(len(rows)) < share] for rows in blocks)
-        return np.concatenate([firsts[:0], *drawn])
+    def sample(keys: range) -> np.ndarray:
+        drawn = (own[seeds[keys].random(len(own)) < share] for own in homes(keys))
+        return rows_in(np.concatenate([np.zeros(0, np.int64), *drawn]))
 
-    cost = (1 + pooled) * model.dim * costs.CARRIED_BYTE
-    rows = np.sort(np.concatenate(list(steps.map(sample, retired.tolist(), 1, cost))))
+    drawn = steps.map(sample, retired, 1, _reading_cost(model, sizes, retired))
+    rows = np.sort(np.concatenate(list(drawn)))
     rows, new = rows[~training.is_held_out(rows)], None
     if len(rows):
         new = Model(dict(arrays), model.metric, model.plan)
@@ -134,8 +163,9 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
         added = [new["code_offsets"]] if new else []
         arrays["code_origins"] = np.concatenate([own["code_origins"][at] for own, at in parts])
         arrays["code_offsets"] = np.concatenate([old["code_offsets"][is_kept], *added])
-    arrays["extents"], tried = empty_extents(len(keys)), old["tried_radii"][is_kept]
-    arrays["tried_radii"] = np.pad(tried, (0, len(keys) - len(tried)))
+    arrays["extents"] = empty_extents(len(keys))
+    for role in ("tried_radii", "first_sizes"):
+        arrays[role] = np.pad(old[role][is_kept], (0, len(keys) - is_kept.sum()))
     notes = joined_centres("near", "group", [*parts, retired]) | {
         "kept_groups": np.array(len(kept[1])),
         MOVED_KEYS: np.where(is_kept, is_kept.cumsum() - 1, -1),

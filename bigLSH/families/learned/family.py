@@ -73,7 +73,7 @@ class Learned(Family):
         if arrays:
             self.model = Model(arrays, self.metric, plan)
             self.numbered_keys, self._extents = arrays["extents"].shape[1], arrays["extents"]
-            self._first_sizes: Arrays = {}
+            self._is_first_filing = False
             self.slot_bytes = 4 * self.numbered_keys + 8 * self.model.dim
 
     @classmethod
@@ -114,7 +114,7 @@ class Learned(Family):
 
     def records(self, blocks: SortedBlocks, rows: range, page: int, filed: int = 0) -> Records:
         extents = self._extents = self._extents.copy()
-        self._first_sizes = {} if filed else {"first_sizes": extents[COUNT]}
+        self._is_first_filing = not filed
         inherited = self.arrays.get(balance.MEAN_SQUARES, np.zeros(0))
 
         def noted() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -132,7 +132,12 @@ class Learned(Family):
         return self.codec.records(noted(), rows, page)
 
     def bounds(self) -> Arrays:
-        return {"extents": self._extents} | self._first_sizes
+        if not self._is_first_filing:
+            return {"extents": self._extents}
+        sizes = self._extents[COUNT].copy()
+        if kept := len(self.arrays.get(balance.MEAN_SQUARES, ())):
+            sizes[:kept] = self.arrays["first_sizes"][:kept]
+        return {"extents": self._extents, "first_sizes": sizes}
 
     @lazy
     def _bucket_bounds(
@@ -214,8 +219,8 @@ class Learned(Family):
         return tried | calibration.Calibration(self, data, answer, threads).arrays()
 
     def is_uneven(self, data: Dataset) -> bool:
-        rng = np.random.default_rng([self.settings.seed, 5])
-        return bool(balance.uneven_groups(data, self.model, rng)[0].any())
+        sizes = balance.live_sizes(data, self.model)
+        return bool(balance.uneven_groups(self.arrays, sizes, data.live_rows).any())
 
     def rebalanced(
         self, data: Dataset, homes: Homes, rng: np.random.Generator, threads: int

@@ -17,14 +17,14 @@ def is_mostly_waste(manifest: Manifest, share: float = 1.0) -> bool:
 
 
 def needs_renewal(manifest: Manifest) -> bool:
-    return _needs_whole_renewal(manifest) or tables.is_uneven(manifest)
+    return needs_whole_renewal(manifest) or tables.is_uneven(manifest)
 
 
 def needs_only_rebalancing(manifest: Manifest) -> bool:
-    return tables.is_uneven(manifest) and not _needs_whole_renewal(manifest)
+    return tables.is_uneven(manifest) and not needs_whole_renewal(manifest)
 
 
-def _needs_whole_renewal(manifest: Manifest) -> bool:
+def needs_whole_renewal(manifest: Manifest) -> bool:
     return tables.needs_plan(manifest) or is_mostly_waste(manifest) or _nears_its_bound(manifest)
 
 

@@ -40,9 +40,13 @@ def begin(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
         made = family.rebalanced(view, partial(_homes, view), rng, job.threads)
     if made is None:
         return False
-    draft.save_model(made.arrays | made.notes)
-    successor.plan = family.plan | made.plan | {tables.REBALANCED: successor.changes}
+    successor.plan = family.plan | made.plan
     del successor.plan[tables.UNEVEN]
+    if not made.arrays:
+        task.state["inherits_rule"] = False  # it has nothing to check
+        return True
+    draft.save_model(made.arrays | made.notes)
+    successor.plan[tables.REBALANCED] = successor.changes
     filing.begin(task, segments.TABLES, range(successor.indexed_rows))
     task.scratch.tables, successor.tables = successor.tables, []
     task.state["carrying"] = {"listed": 0, "hashed": 0, "after": -1, "notes": list(made.notes)}
@@ -55,9 +59,9 @@ def _homes(view: View, keys: range) -> Iterator[np.ndarray]:
     for place, segment in enumerate(view.manifest.tables):
         for _, held in buckets.records(view, decode, view.tables, place, segment, after=after):
             postings = np.concatenate(held)
-            rows = rows_in(postings[keys_in(postings) < keys.stop])
-            yield rows[view.deleted.lacks(rows)]
-            if len(rows) < len(postings):
+            own = postings[keys_in(postings) < keys.stop]
+            yield own[view.deleted.lacks(rows_in(own))]
+            if len(own) < len(postings):
                 break
 
 

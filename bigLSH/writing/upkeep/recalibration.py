@@ -17,6 +17,7 @@ from bigLSH.writing.upkeep.tasks import Allowance, Task
 def begin(manifest: Manifest) -> Task:
     frozen = manifest.copy()
     frozen.upkeep = {}
+    # An older rule was checked at the switch to the new buckets, and is measured in any case.
     return Task(owed.CALIBRATION, frozen, state={"is_checked": tables.has_older_rule(manifest)})
 
 

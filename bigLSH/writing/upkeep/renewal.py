@@ -25,18 +25,24 @@ from bigLSH.writing.upkeep.journal import journaled
 from bigLSH.writing.upkeep.tasks import Allowance, Task
 
 _ORIGINS = "origins"  # each copied row's number in the index
-_FRESH: dict[str, Any] = {"copied": None, "is_calibrated": False, "lags": False, "is_local": False}
 
 
 def begin(manifest: Manifest) -> Task:
-    if owed.needs_only_rebalancing(manifest):
-        successor = manifest.copy()
-        successor.upkeep = {}
-        return Task(
-            owed.RENEWAL, successor, state=_FRESH | {"is_calibrated": True, "is_local": True}
-        )
+    if not owed.needs_only_rebalancing(manifest):
+        return _whole(manifest)
+    successor = manifest.copy()
+    successor.upkeep = {}
+    state = {"copied": None, "is_calibrated": True, "inherits_rule": True, "lags": False}
+    return Task(owed.RENEWAL, successor, state=state)
+
+
+def _whole(manifest: Manifest) -> Task:
     copied = {"rows": 0, "deletions": manifest.deleted_rows}
-    state = _FRESH | {"copied": copied if owed.renewal_copies(manifest) else None}
+    state: dict[str, Any] = {
+        "copied": copied if owed.renewal_copies(manifest) else None,
+        "is_calibrated": False,
+        "inherits_rule": False,
+    }
     # Trials take half as long on one segment. So where rows are only being replaced, the successor
     # falls behind until it is calibrated, and is checked once it has caught up.
     state["lags"] = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
@@ -74,8 +80,9 @@ def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> boo
     if tables.is_uneven(successor) or "carrying" in state:
         rebalance = rebalancing.go_on if "carrying" in state else rebalancing.begin
         if not rebalance(draft, task, allowance, job):
-            successor.take(Manifest({}), *HASHING)
-            task.scratch, task.state = Manifest({}), dict(_FRESH)
+            whole = _whole(successor)
+            successor.take(whole.subject)
+            task.scratch, task.state = whole.scratch, whole.state
     elif "filing" in state:
         filing.go_on(
             draft, task, tables.content_of(draft, state["filing"]["role"], job), allowance, job
@@ -97,13 +104,13 @@ def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> boo
             job,
         )
     elif not state["is_calibrated"]:
-        state["is_local"] = False
+        state["inherits_rule"] = False
         view = View(draft.snapshot_for_trials(task.kind))
         if family := tables.calibrated_family(view):
             with journaled(draft, task, allowance) as journal:
                 draft.save_model(tables.measured_rule(view, family, job, journal))
         successor.calibrated_changes, state["is_calibrated"] = successor.changes, True
-    elif state["is_local"]:
+    elif state["inherits_rule"]:
         _check_older_rule(draft, task, allowance, job)
     elif state["lags"] and tables.needs_calibration(successor):
         view = View(draft.snapshot_for_trials(task.kind))
@@ -123,7 +130,7 @@ def _check_older_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) 
     if tables.calibrated_family(view):
         verdict = recalibration.check(draft, task, view, allowance, job)
         task.state["is_calibrated"] = not verdict.stopgap
-    task.state["is_local"] = False
+    task.state["inherits_rule"] = False
 
 
 def _file(draft: Draft, task: Task, role: str, rows: range, allowance: Allowance, job: Job) -> None:

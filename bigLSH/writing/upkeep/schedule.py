@@ -26,6 +26,7 @@ _PACE = 5
 _LATE = 1.3  # times the waste that calls for a renewal: then the pace doubles, to spare the disk
 _HASHED_A_DOUBLING = 1.5  # times that a row is merged while its segment grows to twice the size
 _MOST_SLICES = 2000  # of a rebuild; smaller shares are saved up
+_REMEDY = "free some, and later writes will do it"
 
 
 def after_change(draft: Draft, job: Job, changed: int) -> None:
@@ -36,6 +37,7 @@ def after_change(draft: Draft, job: Job, changed: int) -> None:
     if not has_slices or _PACE * share >= 1 or owed.is_overdue(manifest):
         return _all_at_once(draft, job)
     tables.file_rows(draft, job)
+    _note_unevenness(draft)
     if not (manifest.upkeep.get("tasks") or owed.due(manifest)):
         manifest.upkeep = {}
         return None
@@ -68,6 +70,12 @@ def has_journal(manifest: Manifest, kind: str) -> bool:
     return any(own["kind"] == kind and "journal" in own["scratch"]["columns"] for own in tasks)
 
 
+def _note_unevenness(draft: Draft) -> None:
+    """Not until the last splits have had their trials, which more splits would cut short."""
+    if not tables.has_older_rule(draft.manifest):
+        tables.note_unevenness(draft)
+
+
 def _costs(view: View, job: Job) -> tuple[float, float]:
     """Of a rebuild, and of the sliced merges that as many rows again would call for."""
     assert view.family is not None
@@ -92,7 +100,13 @@ def _lacked_by(draft: Draft, work: Callable[[], object]) -> str | None:
 def _all_at_once(draft: Draft, job: Job) -> None:
     def renew() -> None:
         if owed.needs_only_rebalancing(draft.manifest):
-            return renewal.go_on(draft, renewal.begin(draft.manifest), Allowance(math.inf), job)
+            task, content = (
+                renewal.begin(draft.manifest),
+                tables.content_of(draft, segments.TABLES, job),
+            )
+            needed = renewal.disk_bytes(task, draft.manifest, content)
+            disk.require_space({draft.folder: needed}, _REMEDY)
+            return renewal.go_on(draft, task, Allowance(math.inf), job)
         if owed.renewal_copies(draft.manifest):
             copying.keep_live_rows(draft, job)
         if draft.manifest.live_rows:
@@ -100,7 +114,7 @@ def _all_at_once(draft: Draft, job: Job) -> None:
         return tables.file_rows(draft, job)
 
     make_room(draft)
-    if not owed.needs_renewal(draft.manifest):
+    if not owed.needs_whole_renewal(draft.manifest):
         tables.file_rows(draft, job)
         tables.note_unevenness(draft)
     lacks = _lacked_by(draft, renew) if owed.needs_renewal(draft.manifest) else None
@@ -130,8 +144,6 @@ class _Slice:
         """Tasks take turns, and a new one goes first."""
         manifest, draft = self._draft.manifest, self._draft
         manifest.upkeep = {"tasks": [{"kind": own.kind, "state": own.state} for own in self._tasks]}
-        if owed.CALIBRATION in owed.due(manifest):
-            tables.note_unevenness(draft)
         self._tasks[:0] = map(self._begun, owed.due(manifest))
         for task in list(self._tasks):
             if allowance.left > 0 and task in self._tasks and not self._waits(task):
@@ -140,6 +152,7 @@ class _Slice:
         if self._is_urgent and tables.needs_calibration(manifest):
             self._tasks = [task for task in self._tasks if task.kind != owed.CALIBRATION]
             self._give_turn(self._begun(owed.CALIBRATION), Allowance(math.inf))
+        _note_unevenness(draft)
         files = {name for task in self._tasks for name in task.files()}
         saved = {"tasks": as_plain(self._tasks), "files": sorted(files)}
         saved |= {"credit": round(min(0, allowance.left)), "lacks": self._lacks}
@@ -154,7 +167,7 @@ class _Slice:
         """Trials would be cut short by a local renewal, and an urgent write has its own."""
         if task.kind != owed.CALIBRATION:
             return False
-        is_rebalancing = any(own.state.get("is_local") for own in self._tasks)
+        is_rebalancing = any(own.state.get("inherits_rule") for own in self._tasks)
         return self._is_urgent or (task.state["is_checked"] and is_rebalancing)
 
     def _begun(self, kind: str) -> Task:
@@ -204,4 +217,4 @@ class _Slice:
         taken = draft.bytes_of(task.files() - {part.name for part in draft.manifest.parts()})
         # Meanwhile writes add rows, to the index and to its successor.
         needed = size - taken if taken else round(size * (1 + 2 / _PACE))
-        disk.require_space({draft.folder: needed}, "free some, and later writes will do it")
+        disk.require_space({draft.folder: needed}, _REMEDY)
