@@ -7,7 +7,7 @@ from bigLSH import costs
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.dataset.schema import CODES, Schema
 from bigLSH.families import FAMILIES
-from bigLSH.families.base import Answering, Family, Hashed, Method
+from bigLSH.families.base import Answering, Family, Hashed, Method, Plan
 from bigLSH.families.steps import UNBROKEN, Steps
 from bigLSH.kernels.ranking import Hits
 from bigLSH.kernels.request import Request
@@ -75,6 +75,10 @@ def has_older_rule(manifest: Manifest) -> bool:
 
 def is_uneven(manifest: Manifest) -> bool:
     return UNEVEN in (manifest.plan or {})
+
+
+def as_even(plan: Plan) -> Plan:
+    return {name: value for name, value in plan.items() if name != UNEVEN}
 
 
 def note_unevenness(draft: Draft) -> None:

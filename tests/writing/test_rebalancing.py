@@ -173,7 +173,7 @@ def test_a_second_crowd_that_comes_meanwhile_is_split_too(built, count):
     shape = "rotated centres"
     crowd(index := built(shape), shape)
     one_slice(index, 2)
-    with slices_of(0):
+    with slices_of(0 if count < HOT else 10**6, 10**6):
         for rows in np.array_split(-drawn(shape, count, 3, is_hot=True), 1 if count > HOT else 2):
             index.add(rows)
     for _ in turns_until(lambda: not index.info()["upkeep_owed"]):

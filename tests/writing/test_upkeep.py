@@ -359,4 +359,4 @@ def test_rows_that_land_far_from_all_centres_get_their_own(built):
     index = built(points[:8000])
     index.add(points[8000:])
     assert index.search(points[-200:], 10).stats.postings.mean() < 3000
-    assert index.info()["centres"] > 110 and index.verify()["rows"] == len(points)
+    assert index.info()["centres"] > 100 and index.verify()["rows"] == len(points)

@@ -14,6 +14,7 @@ from bigLSH.families.base import MOVED_KEYS, Homes, Rebalanced
 from bigLSH.families.learned import training
 from bigLSH.families.learned.model import (
     COUNT,
+    FARTHEST,
     SQUARES,
     Model,
     bits_of,
@@ -30,14 +31,14 @@ from bigLSH.kernels import routing
 from bigLSH.kernels.keys import keys_in, rows_in
 from bigLSH.metrics import Arrays
 
-# A bucket is overfull at so many times the planned size, and a group emptied at its inverse.
+# A bucket is overfull at so many times the planned size, and emptied at its inverse.
 _UNEVEN = 4
 # An overfull bucket must also have grown so much: more than if all had doubled. So one that is full
 # of copies, which no centres can part, is not tried again and again.
 _GROWN = 2.5
 # Nothing is due until overfull buckets are this share of what queries at the rows scan at home,
-# or emptied groups have this share of the buckets.
-_SCANNED_SHARE, _EMPTIED_SHARE = 0.1, 1 / 32
+# or emptied ones are this share of all. Those count only in a group that has lost so much.
+_SCANNED_SHARE, _EMPTIED_SHARE, _LOST_SHARE = 0.1, 1 / 1024, 1 / 8
 _DELETED_SAMPLE = 4096
 _MOST_RETRAINED = 0.5  # of the rows: past that, all the centres may as well be trained
 # Of the way to a neighbour. A fresh plan would keep new groups more finely, but these still serve.
@@ -62,15 +63,18 @@ def uneven_groups(arrays: Arrays, sizes: np.ndarray, live_rows: int) -> np.ndarr
     """Whether each is to be trained again."""
     planned, scanned = live_rows / training.centres_for(live_rows), sizes.clip(0) ** 2
     is_overfull = sizes >= np.maximum(_UNEVEN * planned, _GROWN * arrays["first_sizes"])
+    is_emptied = _UNEVEN * sizes.clip(0) < np.minimum(arrays["first_sizes"], planned)
     is_real = np.isfinite(arrays["bucket_squares"])
-    overfull, live, first, buckets = (
+    overfull, emptied, live, first, buckets = (
         np.add.reduceat(own, arrays["bucket_firsts"][:-1], dtype=np.float64)
-        for own in (is_overfull, sizes, arrays["first_sizes"], is_real)
+        for own in (is_overfull, is_emptied, sizes, arrays["first_sizes"], is_real)
     )
-    is_emptied = _UNEVEN * live.clip(0) < np.minimum(first, planned * buckets)
+    # A sample of even deletions seems to empty some buckets, but no group more than the others.
+    usual = first * sizes.sum() / max(1.0, arrays["extents"][COUNT].sum())
+    has_lost = (emptied >= _LOST_SHARE * buckets) & (live <= (1 - _LOST_SHARE) * usual)
     splits = scanned[is_overfull].sum() >= _SCANNED_SHARE * scanned.sum()
-    merges = buckets[is_emptied].sum() >= _EMPTIED_SHARE * buckets.sum()
-    return (overfull > 0) & splits | is_emptied & merges
+    merges = emptied[has_lost].sum() >= _EMPTIED_SHARE * buckets.sum()
+    return (overfull > 0) & splits | has_lost & merges
 
 
 def _retired(
@@ -164,6 +168,8 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
         arrays["code_origins"] = np.concatenate([own["code_origins"][at] for own, at in parts])
         arrays["code_offsets"] = np.concatenate([old["code_offsets"][is_kept], *added])
     arrays["extents"] = empty_extents(len(keys))
+    # Also for a bucket that is left empty: the stop rule judges a query by its home's radius.
+    arrays["extents"][FARTHEST, : is_kept.sum()] = old["extents"][FARTHEST, is_kept]
     for role in ("tried_radii", "first_sizes"):
         arrays[role] = np.pad(old[role][is_kept], (0, len(keys) - is_kept.sum()))
     notes = joined_centres("near", "group", [*parts, retired]) | {

@@ -40,13 +40,13 @@ def begin(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
         made = family.rebalanced(view, partial(_homes, view), rng, job.threads)
     if made is None:
         return False
-    successor.plan = family.plan | made.plan
-    del successor.plan[tables.UNEVEN]
     if not made.arrays:
-        task.state["inherits_rule"] = False  # it has nothing to check
+        task.state["is_needless"] = True
         return True
     draft.save_model(made.arrays | made.notes)
-    successor.plan[tables.REBALANCED] = successor.changes
+    successor.plan = (
+        tables.as_even(family.plan) | made.plan | {tables.REBALANCED: successor.changes}
+    )
     filing.begin(task, segments.TABLES, range(successor.indexed_rows))
     task.scratch.tables, successor.tables = successor.tables, []
     task.state["carrying"] = {"listed": 0, "hashed": 0, "after": -1, "notes": list(made.notes)}

@@ -57,12 +57,16 @@ def disk_bytes(task: Task, manifest: Manifest, content: segments.Content) -> int
     return copy + kept + manifest.live_rows * content.run_bytes
 
 
-def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
+def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
+    """Until it ends. Return whether it has switched to the successor."""
     index, successor = draft.manifest, task.subject
     if "filing" in task.state or "journal" in task.scratch.columns:
         with draft.working_on(successor):
             _next_phase(draft, task, allowance, job)
     while True:
+        if index.plan and task.state.get("is_needless"):
+            index.plan = tables.as_even(index.plan)
+            return False
         if not (task.state["lags"] and successor.plan and not task.state["is_calibrated"]):
             _catch_up(draft, task, allowance, job)
         with draft.working_on(successor):
@@ -72,6 +76,7 @@ def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
                 view.fields.pin()
                 break
     index.take(successor, *STORED_ROWS, *HASHING)
+    return True
 
 
 def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:

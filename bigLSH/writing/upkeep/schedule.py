@@ -106,12 +106,13 @@ def _all_at_once(draft: Draft, job: Job) -> None:
             )
             needed = renewal.disk_bytes(task, draft.manifest, content)
             disk.require_space({draft.folder: needed}, _REMEDY)
-            return renewal.go_on(draft, task, Allowance(math.inf), job)
+            renewal.go_on(draft, task, Allowance(math.inf), job)
+            return
         if owed.renewal_copies(draft.manifest):
             copying.keep_live_rows(draft, job)
         if draft.manifest.live_rows:
             tables.plan_afresh(draft, job)
-        return tables.file_rows(draft, job)
+        tables.file_rows(draft, job)
 
     make_room(draft)
     if not owed.needs_whole_renewal(draft.manifest):
@@ -204,8 +205,8 @@ class _Slice:
         elif task.kind == owed.RENEWAL:
             content = tables.content_of(draft, segments.TABLES, job)
             self._require(task, renewal.disk_bytes(task, manifest, content))
-            renewal.go_on(draft, task, allowance, job)
-            self._tasks.clear()
+            if renewal.go_on(draft, task, allowance, job):
+                self._tasks.clear()
         else:
             content, state = tables.content_of(draft, task.kind, job), task.state["filing"]
             self._require(task, 2 * (state["stop"] - state["start"]) * content.run_bytes)

@@ -72,52 +72,51 @@ def _growth(args: Namespace, report: Report, folder: Path) -> None:
 
 
 def _topic(args: Namespace, report: Report, folder: Path) -> None:
-    """The rows around one spot come after the build, then other rows, and then the first leave.
+    """The rows around one spot come after the build, and later leave, amid other adds.
 
-    Queries are rows of that topic that never come. They are timed when buckets have changed.
+    Queries are rows from that spot that never come. Both they and the usual ones are timed against
+    a fresh build of the rows at the end of each half: once found uneven, and after the change.
     """
     data, rows, batch = args.data, [], max(1, args.data.rows // 1000)
     topic, others = history.topic_of(data, TOPIC_SHARE)
     queries, topic = data.take(topic[: len(data.queries)]), topic[len(data.queries) :]
-    later, first = np.split(others, [data.rows // 4])
-    live, first = np.isin(np.arange(data.rows), first), np.sort(first)
-    every = np.sort(np.r_[topic, others])
-    _built(args, data.base[: BATCH * 2], folder / "fresh")  # loading the kernels is no part of it
-    rebuild, fresh = timed(lambda: _built(args, data.take(every), folder / "fresh", ids=every))
-    changes = [("topic added", topic), ("others added", later), ("topic deleted", topic)]
-    with _built(args, data.take(first), folder / "index", ids=first) as index:
+    sooner, later, first = np.split(others, [data.rows // 5, data.rows * 7 // 20])
+    live, worst = np.isin(np.arange(data.rows), first), 0.0
+
+    def built(name: str, places: np.ndarray) -> bigLSH.Index:
+        return _built(args, data.take(np.sort(places)), folder / name, ids=np.sort(places))
+
+    def measure(name: str, own: bigLSH.Index, share: float = np.nan) -> None:
+        ratios = (_query_ratio(args, own, fresh, asked) for asked in (queries, data.queries))
+        times = dict(zip(("topic query / fresh", "usual query / fresh"), ratios, strict=True))
+        recall = _recall(args, own, live, queries)
+        rows.append({"": name, "its writes / rebuild": share, **times, "recall": recall})
+
+    halves = [
+        ("added", np.r_[topic, sooner], np.r_[first, topic, sooner]),
+        ("deleted", np.r_[topic, later], others),
+    ]
+    with built("index", first) as index:
         index.warmup()
-        worst = spent = 0.0
-        for name, places in changes:
-            for start in range(0, len(places), batch):
-                own, before = places[start : start + batch], index.info()["upkeep_owed"]
-                live[own], points = "added" in name, data.take(own)
-                write = (
-                    partial(index.add, points, own)
-                    if "added" in name
-                    else partial(index.delete, own)
-                )
-                seconds, is_owed = timed(write)[0], SPLIT in index.info()["upkeep_owed"]
-                worst, spent = max(worst, seconds), spent + seconds * (is_owed or SPLIT in before)
-                has_switched = SPLIT in before and not is_owed
-                if has_switched or start + batch >= len(places):
-                    rows.append(
-                        {
-                            "after": f"{start + len(own):,} of {name}",
-                            "buckets changed": has_switched,
-                            "those writes / rebuild": spent / rebuild * has_switched,
-                            "query / fresh": _query_ratio(args, index, fresh, queries),
-                            "usual query / fresh": _query_ratio(args, index, fresh),
-                            "recall": _recall(args, index, live, queries),
-                        }
-                    )
-                    spent *= not has_switched
-    report.table(
-        f"A new topic in {data.name}, {batch:,} rows a write; a rebuild takes {rebuild:.1f} s", rows
-    )
-    report.at_most(
-        "topic: the slowest write for each 1,000 rows", worst * BATCH / max(batch, BATCH), 0.5, " s"
-    )
+        for name, changed, in_the_end in halves:
+            (rebuild, fresh), spent = timed(partial(built, "fresh", in_the_end)), 0.0
+            for part in np.split(changed, [len(topic)]):
+                for own in np.array_split(part, len(part) // batch):
+                    was_owed, live[own] = SPLIT in index.info()["upkeep_owed"], ~live[own]
+                    add = partial(index.add, data.take(own), own)
+                    seconds = timed(add if live[own[0]] else partial(index.delete, own))[0]
+                    worst, spent = max(worst, seconds), spent + seconds * was_owed
+                    is_owed, rows_now = SPLIT in index.info()["upkeep_owed"], f"{len(index):,} rows"
+                    if is_owed and not was_owed:
+                        measure(f"topic {name}, {rows_now}: found uneven", index)
+                    elif was_owed and not is_owed:
+                        measure(
+                            f"topic {name}, {rows_now}: buckets changed", index, spent / rebuild
+                        )
+                        spent = 0.0
+            measure(f"topic {name}, {len(index):,} rows: at the end", index)
+    report.table(f"A topic in {data.name}, about {batch:,} rows a write", rows)
+    report.at_most("topic: the slowest write", worst, 0.5 * max(1, batch / BATCH), " s")
     report.at_least("topic: least recall", _over(rows, "recall", min), args.recall, "")
 
 
