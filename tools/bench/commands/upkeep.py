@@ -80,8 +80,8 @@ def _topic(args: Namespace, report: Report, folder: Path) -> None:
     data, rows, batch = args.data, [], max(1, args.data.rows // 1000)
     topic, others = history.topic_of(data, TOPIC_SHARE)
     queries, topic = data.take(topic[: len(data.queries)]), topic[len(data.queries) :]
-    sooner, later, first = np.split(others, [data.rows // 5, data.rows * 7 // 20])
-    live, worst = np.isin(np.arange(data.rows), first), 0.0
+    sooner, later, first = np.split(others, [data.rows // 8, data.rows * 7 // 20])
+    live, worst, centres = np.isin(np.arange(data.rows), first), 0.0, 0
 
     def built(name: str, places: np.ndarray) -> bigLSH.Index:
         return _built(args, data.take(np.sort(places)), folder / name, ids=np.sort(places))
@@ -109,11 +109,10 @@ def _topic(args: Namespace, report: Report, folder: Path) -> None:
                     is_owed, rows_now = SPLIT in index.info()["upkeep_owed"], f"{len(index):,} rows"
                     if is_owed and not was_owed:
                         measure(f"topic {name}, {rows_now}: found uneven", index)
+                        centres, spent = index.info()["centres"], 0.0
                     elif was_owed and not is_owed:
-                        measure(
-                            f"topic {name}, {rows_now}: buckets changed", index, spent / rebuild
-                        )
-                        spent = 0.0
+                        outcome = f"{index.info()['centres'] - centres:+} buckets"
+                        measure(f"topic {name}, {rows_now}: {outcome}", index, spent / rebuild)
             measure(f"topic {name}, {len(index):,} rows: at the end", index)
     report.table(f"A topic in {data.name}, about {batch:,} rows a write", rows)
     report.at_most("topic: the slowest write", worst, 0.5 * max(1, batch / BATCH), " s")
