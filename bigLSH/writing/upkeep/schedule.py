@@ -98,16 +98,14 @@ def _lacked_by(draft: Draft, work: Callable[[], object]) -> str | None:
 
 
 def _all_at_once(draft: Draft, job: Job) -> None:
+    def rebalance() -> None:
+        task = renewal.begin(draft.manifest)
+        content = tables.content_of(draft, segments.TABLES, job)
+        needed = renewal.disk_bytes(task, draft.manifest, content)
+        disk.require_space({draft.folder: needed}, _REMEDY)
+        renewal.go_on(draft, task, Allowance(math.inf), job)
+
     def renew() -> None:
-        if owed.needs_only_rebalancing(draft.manifest):
-            task, content = (
-                renewal.begin(draft.manifest),
-                tables.content_of(draft, segments.TABLES, job),
-            )
-            needed = renewal.disk_bytes(task, draft.manifest, content)
-            disk.require_space({draft.folder: needed}, _REMEDY)
-            renewal.go_on(draft, task, Allowance(math.inf), job)
-            return
         if owed.renewal_copies(draft.manifest):
             copying.keep_live_rows(draft, job)
         if draft.manifest.live_rows:
@@ -118,7 +116,8 @@ def _all_at_once(draft: Draft, job: Job) -> None:
     if not owed.needs_whole_renewal(draft.manifest):
         tables.file_rows(draft, job)
         tables.note_unevenness(draft)
-    lacks = _lacked_by(draft, renew) if owed.needs_renewal(draft.manifest) else None
+    work = rebalance if owed.needs_only_rebalancing(draft.manifest) else renew
+    lacks = _lacked_by(draft, work) if owed.needs_renewal(draft.manifest) else None
     tables.file_rows(draft, job)
     manifest = draft.manifest
     # Format 1's stop rule is measured only by a renewal.
@@ -151,8 +150,7 @@ class _Slice:
                 self._tasks.remove(task)
                 self._give_turn(task, allowance)
         if self._is_urgent and tables.needs_calibration(manifest):
-            self._tasks = [task for task in self._tasks if task.kind != owed.CALIBRATION]
-            self._give_turn(self._begun(owed.CALIBRATION), Allowance(math.inf))
+            self._calibrate_now()
         _note_unevenness(draft)
         files = {name for task in self._tasks for name in task.files()}
         saved = {"tasks": as_plain(self._tasks), "files": sorted(files)}
@@ -170,6 +168,14 @@ class _Slice:
             return False
         is_rebalancing = any(own.state.get("inherits_rule") for own in self._tasks)
         return self._is_urgent or (task.state["is_checked"] and is_rebalancing)
+
+    def _calibrate_now(self) -> None:
+        """In place of trials that began on fewer rows. If their check failed, that stands."""
+        task = self._begun(owed.CALIBRATION)
+        for earlier in [own for own in self._tasks if own.kind == owed.CALIBRATION]:
+            task.state["is_checked"] |= earlier.state["is_checked"]
+            self._tasks.remove(earlier)
+        self._give_turn(task, Allowance(math.inf))
 
     def _begun(self, kind: str) -> Task:
         manifest = self._draft.manifest
