@@ -81,6 +81,20 @@ def test_a_new_topic_has_its_recall_before_any_check_could_notice_it(tmp_path):
     assert_delivered(index, topics(QUERIES, [40]), points, ks=(10,))
 
 
+def test_a_wide_new_cluster_keeps_its_recall_once_it_is_split(tmp_path):
+    """The old ones each fit in a bucket or two, so most trials need next to no probes."""
+    rng = np.random.default_rng(0)
+    old, new = rng.normal(size=(200, 32)), 2 * rng.normal(size=32)
+    centres = np.vstack([rng.choice(old, 30_000), np.tile(new, (1800 + QUERIES, 1))])
+    points, queries = np.split(centres + 0.3 * rng.normal(size=centres.shape), [-QUERIES])
+    bigLSH.build(points[:22_000], tmp_path)
+    index = bigLSH.open(tmp_path, "r+")
+    before = index.info()["centres"]
+    index.add(points[22_000:])
+    assert before < index.info()["centres"] < len(points) / 128
+    assert_delivered(index, queries, points, ks=(10,))
+
+
 def test_a_query_beyond_all_trials_is_not_called_measured(tmp_path):
     points = np.random.default_rng(3).normal(size=(ROWS // 2, 256))
     index = bigLSH.build(points, tmp_path)

@@ -132,7 +132,6 @@ def rebalanced(
         members = training.train(data, new, rows, count, groups, rng, threads, steps)
         if not _store_like(new, members, model):
             return None
-        new.arrays["trained_rows"] = np.full(len(members), data.manifest.indexed_rows)
     return _spliced(arrays, is_retired, new.arrays if new else None)
 
 
@@ -161,8 +160,7 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
     parts = [kept, *([(new, np.arange(len(new["origins"])))] if new else [])]
     arrays = joined_centres("group", "group", parts) | joined_parents("bucket", parts)
     is_kept, keys = np.repeat(~is_retired, np.diff(old["bucket_firsts"])), arrays["bucket_squares"]
-    for role in ("origins", "trained_rows"):
-        arrays[role] = np.concatenate([own[role][groups] for own, groups in parts])
+    arrays["origins"] = np.concatenate([own["origins"][groups] for own, groups in parts])
     if len(old["code_offsets"]):
         added = [new["code_offsets"]] if new else []
         arrays["code_origins"] = np.concatenate([own["code_origins"][at] for own, at in parts])

@@ -98,8 +98,7 @@ class Learned(Family):
         rows, groups = rows[~training.is_held_out(rows)], math.ceil(math.sqrt(count))
         training.train(data, model, rows, count, groups, rng, threads, self.steps)
         extents = empty_extents(len(arrays["bucket_squares"]))
-        trained_rows = np.full(len(arrays["origins"]), data.manifest.rows)
-        return arrays | model.code_arrays() | {"extents": extents, "trained_rows": trained_rows}
+        return arrays | model.code_arrays() | {"extents": extents}
 
     def hash(self, points: Points) -> Hashed:
         model, codec = self.model, self.codec
@@ -162,7 +161,6 @@ class Learned(Family):
             model.rotation,
             model.router(slots),
             self.codec.centres.group_of_panel,
-            self.arrays["trained_rows"],
             *bounds,
             aligned((slots, 2, model.dim), np.float32),
             np.zeros(slots, PLACED),
@@ -203,7 +201,8 @@ class Learned(Family):
     def measured(self, recall: float, rows: np.ndarray, k: int, data: Dataset) -> Method:
         """For the k nearest, or with 0 for a radius."""
         rule = Evidence(costs.BUCKET, self._posting_cost, estimates=k > 0, trials=rows, k=k)
-        rule.stored_rows, rule.live_rows = data.manifest.rows, max(1, data.live_rows)
+        rule.planned_rows = planned = data.manifest.planned_rows
+        rule.later_share = min(1.0, (data.manifest.rows - planned) / max(1, data.live_rows))
         rule.deviations, rule.fine_deviations = budget.filter_deviations(1 - recall, not k)
         return Method("measured", recall, rule, refused_cost=costs.REFUSED_POSTING)
 

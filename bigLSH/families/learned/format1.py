@@ -53,7 +53,6 @@ def _as_present(old: Arrays) -> Arrays:
         "code_offsets": old["offsets"],
         "code_steps": old["steps"],
         "extents": extents,
-        "trained_rows": np.zeros(len(old["groups"]), np.int64),  # its rule does not read them
     }
 
 

@@ -30,7 +30,6 @@ class LearnedProber(Prober[StopRule]):
     rotation: BlockRotation
     router: Router
     group_of_panel: np.ndarray
-    trained_rows: np.ndarray  # those that were stored when each group was trained
     radii: np.ndarray  # of the rows at home in each bucket
     group_radii: np.ndarray
     spreads: np.ndarray  # what those add to a squared key, at most
@@ -55,7 +54,6 @@ class LearnedProber(Prober[StopRule]):
         state.done, state.swept, state.bias, state.most_spread = 0, 0, 0.0, 0.0
         state.norm = math.sqrt(dot(self.vectors[slot, 0], self.vectors[slot, 0]))
         state.home_radius = max(self.radii[state.home], 1e-20)
-        state.trained_rows = self.trained_rows[group]
 
     def coded_query(self, slot: int) -> int:
         return address_of(self.vectors[slot, 1])

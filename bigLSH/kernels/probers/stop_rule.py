@@ -24,7 +24,7 @@ from bigLSH.kernels.simd.machine import bits_of_float, float_of_bits
 # One query's place in the probe order. `to_home` and `enough` are keys; `bias` weighs the spreads.
 STATE = np.dtype(
     [
-        *((name, "i8") for name in ("home", "done", "swept", "is_covered", "trained_rows")),
+        *((name, "i8") for name in ("home", "done", "swept", "is_covered")),
         *(
             (name, "f8")
             for name in ("to_home", "home_radius", "norm", "enough", "bias", "most_spread")
@@ -60,18 +60,19 @@ class StopRule(CodeFilter):
 class Evidence(StopRule):
     trials: np.ndarray = np.zeros((0, PARAMETERS))  # a row for each rank; a proof needs none
     k: int = 0  # 0 for a radius
-    stored_rows: int = 0
-    live_rows: int = 1
+    planned_rows: int = 0
+    later_share: float = 0.0  # of the live rows, at most: those that came after the plan
 
     @step
-    def _are_novel(self, rows: np.ndarray, edge: np.float32, near: int, trained_rows: int) -> bool:
-        """Whether many more of the near rows than of all rows came after the centres' training.
+    def _are_novel(self, rows: np.ndarray, edge: np.float32, near: int) -> bool:
+        """Whether many more of the near rows than of all rows came after the plan.
 
-        The rows of a new topic lie scattered over buckets that were made for others.
+        A new topic lies scattered over buckets that were made for others. Once it has its own, it
+        is still too small a part of the trials for them to show what it needs.
         """
-        usual, later = min(1.0, (self.stored_rows - trained_rows) / self.live_rows), 0
+        usual, later = self.later_share, 0
         for i in range(len(rows)):
-            later += (rows[i].coarse <= edge) & (rows[i].row >= trained_rows)
+            later += (rows[i].coarse <= edge) & (rows[i].row >= self.planned_rows)
         error = math.sqrt(near * usual * (1 - usual))
         return later > near * (usual + _NOVEL * (1 - usual)) + error
 
@@ -105,8 +106,8 @@ class Evidence(StopRule):
         share, gap = place - int(place), state.to_home - reach
         # No usual trial has most of its near rows masked.
         is_hard = slot.refused > slot.admitted or state.norm < below[LEAST_NORM]
-        if self.stored_rows > state.trained_rows:
-            is_hard |= self._are_novel(rows, edge, near, state.trained_rows)
+        if self.later_share > 0:
+            is_hard |= self._are_novel(rows, edge, near)
         tier = HARD * (is_hard or gap + unit > _between(below, above, FARTHEST_HOME, share))
         while True:
             threshold = _between(below, above, tier + THRESHOLD, share)
