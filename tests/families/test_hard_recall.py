@@ -81,7 +81,7 @@ def test_a_new_topic_has_its_recall_before_any_check_could_notice_it(tmp_path):
     assert_delivered(index, topics(QUERIES, [40]), points, ks=(10,))
 
 
-def test_a_wide_new_cluster_keeps_its_recall_once_it_is_split(tmp_path):
+def test_a_wide_cluster_among_small_ones_has_its_recall_after_a_split_and_a_fresh_plan(tmp_path):
     """The old ones each fit in a bucket or two, so most trials need next to no probes."""
     rng = np.random.default_rng(0)
     old, new = rng.normal(size=(200, 32)), 2 * rng.normal(size=32)
@@ -93,6 +93,8 @@ def test_a_wide_new_cluster_keeps_its_recall_once_it_is_split(tmp_path):
     index.add(points[22_000:])
     assert before < index.info()["centres"] < len(points) / 128
     assert_delivered(index, queries, points, ks=(10,))
+    index.compact()
+    assert_delivered(index, queries, points)
 
 
 def test_a_query_beyond_all_trials_is_not_called_measured(tmp_path):

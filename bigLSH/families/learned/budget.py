@@ -40,10 +40,11 @@ def _error(missed: np.ndarray) -> float:
 def least_thresholds(miss: float, dim: int) -> tuple[float, float]:
     """For usual and for hard queries, where trials were too easy to ask for more.
 
-    A hard query gets the margin that rows would need if they spread evenly in all directions.
+    Both go by the margin that rows would need if they spread evenly in all directions. A region
+    in which they do may be too small a part of the trials to show it.
     """
     even = max(0.0, NormalDist().inv_cdf(1 - miss)) / math.sqrt(dim)
-    return even / 4, 1.5 * even
+    return 0.75 * even, 1.5 * even
 
 
 def filter_deviations(miss: float, by_radius: bool) -> tuple[float, float]:
