@@ -6,7 +6,6 @@ from bigLSH import families
 from bigLSH.settings import Settings
 from bigLSH.store.integrity import size_of
 from bigLSH.store.manifest import FORMAT_VERSION, Manifest
-from bigLSH.writing import tables
 from bigLSH.writing.upkeep import owed
 
 _DELETED_SHARE, _SEGMENTS, _GROWTH = 0.2, 6, 1.5
@@ -38,7 +37,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         "recall": settings.recall,
         "promise": _promise(manifest, settings),
         **{name: value for name, value in optional.items() if value is not None},
-        **{name: value for name, value in plan.items() if name not in tables.PLAN_NOTES},
+        **plan,
         "seed": settings.seed,
         "ids": "string" if "id_offsets" in columns else "int64",
         **({"fields": fields} if fields else {}),

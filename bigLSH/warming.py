@@ -15,8 +15,6 @@ import numpy as np
 from bigLSH import families
 from bigLSH.errors import MissingExtra
 from bigLSH.families import Family
-from bigLSH.families.learned.balance import count_nearer_groups
-from bigLSH.families.learned.family import Learned
 from bigLSH.families.random import Bands, RandomFamily
 from bigLSH.fields.conditions import Condition
 from bigLSH.inputs.hashing import hash_shingles
@@ -92,7 +90,7 @@ def rehearse(
                 _join_buckets(view)
             if issubclass(family, RandomFamily):
                 _join_links(Reader(Path(folder)).view())
-            if with_changes and issubclass(family, Learned):
+            if with_changes and family.is_calibrated:
                 _rebalance(Reader(Path(folder)).view())
             if with_changes:
                 with type(index)(folder, "r+") as index:
@@ -144,9 +142,9 @@ def _join_links(view: View) -> None:
 
 def _rebalance(view: View) -> None:
     family = view.family
-    assert isinstance(family, Learned)
+    assert family is not None
     next(buckets.records(view, family.codec.unpacked, view.tables, 0, view.manifest.tables[0]))
-    count_nearer_groups(family.model, "group", 0, family.model.mixed(view.take(np.arange(1))))
+    family.load_rebalancing_kernels(view.take(np.arange(1)))
 
 
 def _change(index: Any, points: Any, calibrates: bool) -> None:

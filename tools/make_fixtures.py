@@ -71,7 +71,7 @@ def make_routed(client: Client, work: Path) -> None:
     with bigLSH.open(work / "learned-euclidean", "r+") as index:
         index.add(as_bytes(np.rint(0.8 * points[0] + 0.2 * points[37_000:])))
         index.add(as_bytes(points[37_000:]))
-        assert "rebalanced" in index._reader.manifest().plan  # some buckets have been split
+        assert index._reader.manifest().rebalanced_changes  # some buckets have been split
     points, ids = clustered(33_050, 2).astype(np.float16), [f"é{row}" for row in range(33_050)]
     bigLSH.build(points[:30_000], work / "learned-cosine", ids=ids[:30_000], metric="cosine")
     with bigLSH.open(work / "learned-cosine", "r+") as index:

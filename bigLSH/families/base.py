@@ -141,6 +141,10 @@ class Family(ABC):
         """With the notes of `rebalanced`: whether the keys of each row may have changed."""
         raise NotImplementedError
 
+    def load_rebalancing_kernels(self, points: Points) -> None:
+        """Those that only `rebalanced` and `is_near_change` call."""
+        raise NotImplementedError
+
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return Verdict(is_current=True, stopgap={})
 

@@ -27,6 +27,12 @@ class RowBitmap(Struct):
     def empty(cls, rows: int) -> "RowBitmap":
         return cls(np.zeros(-(-rows // 8), np.uint8))
 
+    def widened(self, rows: int) -> "RowBitmap":
+        """A copy with room for so many."""
+        wider = RowBitmap.empty(rows)
+        wider.bits[: len(self.bits)] = self.bits
+        return wider
+
     def has(self, row: int) -> bool:
         return row >> 3 < len(self.bits) and self.bits[row >> 3] >> (row & 7) & 1 == 1
 

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.request import ANY, Selection
 from bigLSH.searching import engine
 from bigLSH.searching.engine import Plan
@@ -26,8 +25,7 @@ class Greedy:
     def __init__(self, join: Join) -> None:
         self._join, self._batch, masked = join, LEAST_BATCH, join.request.selection.masked
         self._take: Callable[[np.ndarray], Points] = join.view.take
-        self._gone = RowBitmap.empty(join.view.manifest.rows)  # masked or dropped
-        self._gone.bits[: len(masked.bits)] = masked.bits
+        self._gone = masked.widened(join.view.manifest.rows)  # masked or dropped
 
     def _batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Each has only rows that stay once the last has been decided."""

@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ LAYOUT: dict[str, Any] = {
     "key_bits": 31,
     "id_table": {"codec": "packed", "hash": "blake2b-multiply"},
 }
-UPKEEP_SCHEME = 3  # of saved tasks: it changes with their states, and with a family's steps
+UPKEEP_SCHEME = 4  # of saved tasks: it changes with their states, and with a family's steps
 MANIFEST = "manifest.json"
 CHECKPOINT = "resume.json"
 MARKER = "biglsh.marker"  # claims the folder; empty until it has held a commit
@@ -34,7 +34,8 @@ NUMBERED_NAME = re.compile(
 )
 # The attributes of a manifest that say how its rows are stored, and how they are hashed.
 STORED_ROWS = "rows", "columns", "implicit_ids", "id_tables", "fields"
-HASHING = "plan", "model", "tables", "planned_rows", "calibrated_changes"
+_BALANCE = "sized_changes", "is_uneven", "rebalanced_changes"
+HASHING = "plan", "model", "tables", "planned_rows", "calibrated_changes", *_BALANCE
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,9 @@ class Manifest:
     tables: list[Segment] = field(default_factory=list)
     planned_rows: int = 0
     calibrated_changes: int = 0
+    sized_changes: int = 0  # `changes` when the buckets' sizes were last looked at
+    is_uneven: bool = False  # whether buckets are due to be split or merged
+    rebalanced_changes: int = 0  # `changes` when that was last begun
     skipped_rows: int = 0
     coordinates: list[str] = field(default_factory=list)  # the first table's column names
     fields: dict[str, Field] = field(default_factory=dict)
@@ -156,6 +160,9 @@ class Manifest:
         """One that a writer's changes do not reach. The parts themselves never change."""
         return Manifest(**{name: copy(value) for name, value in vars(self).items()})
 
+    def without_upkeep(self) -> "Manifest":
+        return replace(self, upkeep={}).copy()
+
     def take(self, other: "Manifest", *names: str) -> None:
         """These attributes, or all."""
         vars(self).update({name: copy(getattr(other, name)) for name in names or vars(other)})
@@ -174,12 +181,12 @@ def has_committed(folder: Path) -> bool:
 
 
 def encode(manifest: Manifest, **more: Any) -> bytes:
+    absent = {name for name in ("upkeep", *_BALANCE) if not getattr(manifest, name)}
+    if manifest.version == 1:
+        absent |= {"layout", "tail_sum", "fields", "postings"}
+
     def stated(part: Any) -> dict[str, Any]:
-        unknown: tuple[str, ...] = (
-            ("layout", "tail_sum", "fields", "postings") if manifest.version == 1 else ()
-        )
-        unknown += () if manifest.upkeep else ("upkeep",)
-        return {name: value for name, value in vars(part).items() if name not in unknown}
+        return {name: value for name, value in vars(part).items() if name not in absent}
 
     body = json.dumps({"index": manifest, **more}, default=stated, allow_nan=False)
     return _sealed(body.encode(), manifest.version)

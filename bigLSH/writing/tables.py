@@ -7,7 +7,7 @@ from bigLSH import costs
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.dataset.schema import CODES, Schema
 from bigLSH.families import FAMILIES
-from bigLSH.families.base import Answering, Family, Hashed, Method, Plan
+from bigLSH.families.base import Answering, Family, Hashed, Method
 from bigLSH.families.steps import UNBROKEN, Steps
 from bigLSH.kernels.ranking import Hits
 from bigLSH.kernels.request import Request
@@ -18,15 +18,12 @@ from bigLSH.sets import Points
 from bigLSH.settings import Settings
 from bigLSH.store import integrity
 from bigLSH.store.draft import Draft
-from bigLSH.store.manifest import FORMAT_VERSION, LAYOUT, Manifest
+from bigLSH.store.manifest import FORMAT_VERSION, HASHING, LAYOUT, Manifest
 from bigLSH.writing import id_tables, planning, segments
 from bigLSH.writing.job import Job
 
 GROWTH_BEFORE_REPLAN = 2
 CHANGE_BEFORE_CALIBRATION = 0.05
-# Notes in a plan: that it has buckets to be split or merged, and the count of changes when their
-# sizes were last looked at, and when some were last split or merged.
-PLAN_NOTES = UNEVEN, SIZED, REBALANCED = "uneven", "sized", "rebalanced"
 # Up to this much waits outside the tables, and every query measures it exactly.
 _TAIL_ROWS, _TAIL_BYTES = 128, 64 << 10
 
@@ -70,15 +67,7 @@ def needs_calibration(manifest: Manifest) -> bool:
 
 def has_older_rule(manifest: Manifest) -> bool:
     """Whether buckets have been split or merged since the stop rule was measured."""
-    return manifest.calibrated_changes < (manifest.plan or {}).get(REBALANCED, 0)
-
-
-def is_uneven(manifest: Manifest) -> bool:
-    return UNEVEN in (manifest.plan or {})
-
-
-def as_even(plan: Plan) -> Plan:
-    return {name: value for name, value in plan.items() if name != UNEVEN}
+    return manifest.calibrated_changes < manifest.rebalanced_changes
 
 
 def note_unevenness(draft: Draft) -> None:
@@ -86,11 +75,11 @@ def note_unevenness(draft: Draft) -> None:
     manifest, plan = draft.manifest, draft.manifest.plan
     if not (plan and manifest.version == FORMAT_VERSION and FAMILIES[plan["family"]].is_calibrated):
         return
-    changes = manifest.changes - plan.get(SIZED, manifest.planned_rows)
-    if changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows and not is_uneven(manifest):
+    changes = manifest.changes - max(manifest.sized_changes, manifest.planned_rows)
+    if changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows and not manifest.is_uneven:
         family = calibrated_family(view := View(draft.snapshot()))
-        found = {UNEVEN: True} if family and family.is_uneven(view) else {}
-        manifest.plan = plan | {SIZED: manifest.changes} | found
+        manifest.is_uneven = family is not None and family.is_uneven(view)
+        manifest.sized_changes = manifest.changes
 
 
 def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
@@ -102,7 +91,7 @@ def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
     family.steps, cost = steps, planning.Cost.of(family, manifest.rows, job)
     job.progress.say(planning.describe(family, cost))
     cost.require(draft.folder, job)
-    manifest.plan, manifest.model, manifest.tables = None, {}, []
+    manifest.take(Manifest({}), *HASHING)
     manifest.columns.pop(CODES[0], None)
     if manifest.version < FORMAT_VERSION:
         _upgrade(draft, job)
@@ -110,11 +99,7 @@ def plan_afresh(draft: Draft, job: Job, steps: Steps = UNBROKEN) -> None:
         data, rng = Dataset(draft.snapshot()), planning.random_stream(settings, 2)
         draft.save_model(family.fit(sample, data, rng, job.threads))
         advance(1)
-    manifest.plan, manifest.planned_rows, manifest.calibrated_changes = (
-        family.plan,
-        manifest.rows,
-        0,
-    )
+    manifest.plan, manifest.planned_rows = family.plan, manifest.rows
     if draft.resume_key:
         draft.checkpoint()
 

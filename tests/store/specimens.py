@@ -71,7 +71,7 @@ def upkeep_of(folder):
             sorting = "carrying" if "carrying" in task["state"] else "sorting"
             return "writing" if filing["segment"] else sorting
         if "journal" in task["scratch"]["columns"]:
-            is_trained = (plan := task["subject"]["plan"]) and "uneven" not in plan
+            is_trained = task["subject"]["plan"] and not task["subject"]["is_uneven"]
             return "trials" if is_trained or task["kind"] != "renewal" else "training"
         return "copying"
 

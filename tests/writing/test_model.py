@@ -112,7 +112,7 @@ class Changes(RuleBasedStateMachine):
         self.is_crowding = True
         self.add([count], automatic=False)
         self.is_crowding = False
-        self.seen.update(splits="rebalanced" in (manifest_of(self.folder)["plan"] or {}))
+        self.seen.update(splits="rebalanced_changes" in manifest_of(self.folder))
 
     @rule(count=SIZES, seed=SEEDS)
     def upsert(self, count, seed):

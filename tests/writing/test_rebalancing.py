@@ -94,7 +94,7 @@ def sizes_of(index):
 
 def was_local(index):
     manifest = manifest_of(index.path)
-    return manifest["planned_rows"] == ROWS and "rebalanced" in manifest["plan"]
+    return manifest["planned_rows"] == ROWS and "rebalanced_changes" in manifest
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -141,8 +141,8 @@ def test_the_buckets_of_a_deleted_region_are_merged(built):
 
 def assert_kept_its_centres(index):
     manifest = manifest_of(index.path)
-    assert manifest["planned_rows"] == ROWS and "sized" in manifest["plan"]
-    assert not {"uneven", "rebalanced"} & manifest["plan"].keys()
+    assert manifest["planned_rows"] == ROWS and "sized_changes" in manifest
+    assert not {"is_uneven", "rebalanced_changes"} & manifest.keys()
     assert sizes_of(index).sum() == len(index) and not leftovers(index.path)
 
 

@@ -353,10 +353,16 @@ def test_a_reader_that_follows_answers_as_a_new_one_and_holds_no_removed_file(bu
         assert not [line for line in maps if str(index.path) in line and "(deleted)" in line]
 
 
-def test_rows_that_land_far_from_all_centres_get_their_own(built):
+@pytest.mark.parametrize("count", [500, 3000])
+@pytest.mark.parametrize("shift", [0, 30])
+def test_rows_get_their_own_centres_only_if_they_land_far_from_all(built, shift, count):
     points = np.random.default_rng(2).standard_normal((11_000, 8), np.float32)
-    points[8000:, 0] += 30
+    points[8000:, 0] += shift
     index = built(points[:8000])
-    index.add(points[8000:])
+    centres = index.info()["centres"]
+    with slices_of(10**6, 10**6):
+        for start in range(8000, len(points), count):
+            index.add(points[start : start + count])
+    assert (index.info()["centres"] > centres) == bool(shift)
     assert index.search(points[-200:], 10).stats.postings.mean() < 3000
-    assert index.info()["centres"] > 100 and index.verify()["rows"] == len(points)
+    assert index.verify()["rows"] == len(points)

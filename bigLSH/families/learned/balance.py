@@ -43,7 +43,16 @@ _DELETED_SAMPLE = 4096
 _MOST_RETRAINED = 0.5  # of the rows: past that, all the centres may as well be trained
 # Of the way to a neighbour. A fresh plan would keep new groups more finely, but these still serve.
 _GROUP_ROUNDING = 0.3
-MEAN_SQUARES = "mean_squares"  # of the kept buckets' rows, whose records have only bounds on those
+_MEAN_SQUARES = "mean_squares"  # of the kept buckets' rows, whose records have only bounds on those
+
+
+def first_bounds(arrays: Arrays, extents: np.ndarray) -> Arrays:
+    """Of a table written from the first row on. Buckets that a split has kept keep their past."""
+    extents, sizes = extents.copy(), extents[COUNT].copy()
+    if kept := len(arrays.get(_MEAN_SQUARES, ())):
+        extents[SQUARES, :kept] = arrays[_MEAN_SQUARES] * sizes[:kept]
+        sizes[:kept] = arrays["first_sizes"][:kept]
+    return {"extents": extents, "first_sizes": sizes}
 
 
 def live_sizes(data: Dataset, model: Model) -> np.ndarray:
@@ -173,7 +182,7 @@ def _spliced(old: Arrays, is_retired: np.ndarray, new: Arrays | None) -> Rebalan
     notes = joined_centres("near", "group", [*parts, retired]) | {
         "kept_groups": np.array(len(kept[1])),
         MOVED_KEYS: np.where(is_kept, is_kept.cumsum() - 1, -1),
-        MEAN_SQUARES: (old["extents"][SQUARES] / old["extents"][COUNT].clip(1))[is_kept],
+        _MEAN_SQUARES: (old["extents"][SQUARES] / old["extents"][COUNT].clip(1))[is_kept],
     }
     return Rebalanced({"centres": int(np.isfinite(keys).sum())}, arrays, notes)
 

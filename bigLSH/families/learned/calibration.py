@@ -11,7 +11,6 @@ from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Answering
 from bigLSH.families.learned import budget, trials
 from bigLSH.families.learned.trials import Trials
-from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.probers.learned import evidence_of
 from bigLSH.kernels.probers.stop_rule import (
     FARTHEST_HOME,
@@ -76,8 +75,8 @@ class Calibration:
         self._family, self._data, self._answer, self._threads = family, data, answer, threads
         rng = np.random.default_rng([family.settings.seed, 3])
         self._sets, stand_ins = trials.draw(data, family.metric, rng)
-        masked = RowBitmap.empty(data.manifest.rows)
-        masked.add(np.r_[data.deleted_rows, stand_ins])  # a trial must not find itself
+        masked = data.deleted.widened(data.manifest.rows)
+        masked.add(stand_ins)  # a trial must not find itself
         self._selection = Selection(masked)
 
     def arrays(self) -> Arrays:

@@ -114,14 +114,12 @@ class Learned(Family):
     def records(self, blocks: SortedBlocks, rows: range, page: int, filed: int = 0) -> Records:
         extents = self._extents = self._extents.copy()
         self._is_first_filing = not filed
-        inherited = self.arrays.get(balance.MEAN_SQUARES, np.zeros(0))
 
         def noted() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for postings, payloads in blocks:
                 radii = payloads[:, RADIUS].view(np.float32)
                 at_home, radii = postings[radii >= 0], radii[radii >= 0]
                 buckets, squares = keys_in(at_home), np.square(radii.clip(max=1e13))
-                squares[buckets < len(inherited)] = inherited[buckets[buckets < len(inherited)]]
                 is_new = (rows_in(at_home) >= filed).astype(np.float32)
                 np.maximum.at(extents[FARTHEST], buckets, radii)
                 np.add.at(extents[SQUARES], buckets, squares * is_new)
@@ -131,12 +129,9 @@ class Learned(Family):
         return self.codec.records(noted(), rows, page)
 
     def bounds(self) -> Arrays:
-        if not self._is_first_filing:
-            return {"extents": self._extents}
-        sizes = self._extents[COUNT].copy()
-        if kept := len(self.arrays.get(balance.MEAN_SQUARES, ())):
-            sizes[:kept] = self.arrays["first_sizes"][:kept]
-        return {"extents": self._extents, "first_sizes": sizes}
+        if self._is_first_filing:
+            return balance.first_bounds(self.arrays, self._extents)
+        return {"extents": self._extents}
 
     @lazy
     def _bucket_bounds(
@@ -230,6 +225,9 @@ class Learned(Family):
 
     def is_near_change(self, points: Points) -> np.ndarray:
         return balance.is_near_change(self.model, self.model.mixed(points))
+
+    def load_rebalancing_kernels(self, points: Points) -> None:
+        balance.count_nearer_groups(self.model, "group", 0, self.model.mixed(points))
 
     def spot_check(self, data: Dataset, answer: Answering, threads: int) -> Verdict:
         return spot_check(self, data, answer, threads)

@@ -8,7 +8,6 @@ import numpy as np
 from bigLSH.dataset.dataset import Dataset
 from bigLSH.families.base import Answering, Verdict
 from bigLSH.families.learned.training import is_held_out
-from bigLSH.kernels.bitmap import RowBitmap
 from bigLSH.kernels.probers.stop_rule import UNREACHED
 from bigLSH.kernels.request import NEAREST, Request, Selection
 from bigLSH.metrics import Arrays
@@ -53,10 +52,9 @@ def _doubts(
 ) -> set[str]:
     manifest, doubts = data.manifest, set()
     newest = max(0, manifest.rows - (manifest.changes - manifest.calibrated_changes))
-    count, masked = min(_QUERIES, data.live_rows // 24), RowBitmap.empty(manifest.rows)
+    count, masked = min(_QUERIES, data.live_rows // 24), data.deleted.widened(manifest.rows)
     drawn = (data.live_sample(9 * count, rng, first) for first in (0, newest))
     stand_ins = [rng.permutation(rows[is_held_out(rows)])[:count] for rows in drawn]
-    masked.bits[: len(data.deleted.bits)] = data.deleted.bits
     masked.add(np.union1d(*stand_ins))  # a trial must not find itself
     sets = [family.metric.normalised(data.take(rows)) for rows in stand_ins]
     sets.append(rng.permutation(data.given_queries(_QUERIES)))

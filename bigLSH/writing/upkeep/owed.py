@@ -17,11 +17,11 @@ def is_mostly_waste(manifest: Manifest, share: float = 1.0) -> bool:
 
 
 def needs_renewal(manifest: Manifest) -> bool:
-    return needs_whole_renewal(manifest) or tables.is_uneven(manifest)
+    return needs_whole_renewal(manifest) or manifest.is_uneven
 
 
 def needs_only_rebalancing(manifest: Manifest) -> bool:
-    return tables.is_uneven(manifest) and not needs_whole_renewal(manifest)
+    return manifest.is_uneven and not needs_whole_renewal(manifest)
 
 
 def needs_whole_renewal(manifest: Manifest) -> bool:
@@ -46,7 +46,7 @@ def merge_of(manifest: Manifest, role: str) -> range:
     """The first segment is left alone once a renewal is near, which will replace it."""
     grown = manifest.rows / manifest.planned_rows - 1
     is_near = grown >= _NEAR * (tables.GROWTH_BEFORE_REPLAN - 1) or is_mostly_waste(manifest, _NEAR)
-    is_near |= role == segments.TABLES and tables.is_uneven(manifest)
+    is_near |= role == segments.TABLES and manifest.is_uneven
     return segments.due_for_merge(manifest, role, spared=int(is_near))
 
 

@@ -29,28 +29,33 @@ _NEARBY = "nearby"  # the rows to be hashed again
 _MASKED_TOGETHER = 1 << 18
 
 
-def begin(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
-    """Give the successor its centres and begin its table, unless all of them must be trained."""
+class Needless(Exception):
+    """Counted exactly, the buckets are even enough."""
+
+
+class NeedsFreshPlan(Exception):
+    """All the centres must be trained again."""
+
+
+def begin(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
+    """Give the successor its centres, and begin its table."""
     successor, view = draft.manifest, View(draft.snapshot())
     family, rng = tables.calibrated_family(view), planning.random_stream(view.settings, 6)
     if family is None:
-        return False
+        raise NeedsFreshPlan
     with journaled(draft, task, allowance) as journal:
         family.steps = journal
         made = family.rebalanced(view, partial(_homes, view), rng, job.threads)
     if made is None:
-        return False
+        raise NeedsFreshPlan
     if not made.arrays:
-        task.state["is_needless"] = True
-        return True
+        raise Needless
     draft.save_model(made.arrays | made.notes)
-    successor.plan = (
-        tables.as_even(family.plan) | made.plan | {tables.REBALANCED: successor.changes}
-    )
+    successor.plan = family.plan | made.plan
+    successor.is_uneven, successor.rebalanced_changes = False, successor.changes
     filing.begin(task, segments.TABLES, range(successor.indexed_rows))
     task.scratch.tables, successor.tables = successor.tables, []
     task.state["carrying"] = {"listed": 0, "hashed": 0, "after": -1, "notes": list(made.notes)}
-    return True
 
 
 def _homes(view: View, keys: range) -> Iterator[np.ndarray]:
@@ -65,22 +70,20 @@ def _homes(view: View, keys: range) -> Iterator[np.ndarray]:
                 break
 
 
-def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
-    """Until the successor has its table, or turns out to need a fresh plan."""
+def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
+    """Until the successor has its table."""
     runs, filed = _Runs(draft, task, allowance, job), task.state["filing"]
     if filed["hashed"] < filed["stop"]:
         runs.list_nearby()
         with draft.working_on(task.scratch):
             nearby = Attribute(draft.snapshot(), (_NEARBY, ""), np.zeros(0, np.uint32))
         runs.hash_nearby(nearby)
-        if not runs.carry_others(nearby):
-            return False
+        runs.carry_others(nearby)
         filed["hashed"] = filed["stop"]
         del task.scratch.columns[_NEARBY]
     filing.go_on(draft, task, runs.content, allowance, job)
     for role in task.state.pop("carrying")["notes"]:
         del draft.manifest.model[role]
-    return True
 
 
 class _Runs:
@@ -130,11 +133,10 @@ class _Runs:
                 self._append(as_postings(keys_in(postings), rows), payloads)
             self._filing["runs"].append(len(run))
 
-    def carry_others(self, nearby: Attribute) -> bool:
+    def carry_others(self, nearby: Attribute) -> None:
         """Each old segment makes one run, since the keys that are kept keep their order."""
         view, state, runs = self._view, self._state, self._filing["runs"]
-        left_out, listed = RowBitmap.empty(view.manifest.rows), range(len(nearby.unchecked))
-        left_out.bits[: len(view.deleted.bits)] = view.deleted.bits
+        left_out, listed = view.deleted.widened(view.manifest.rows), range(len(nearby.unchecked))
         for start in listed[::_MASKED_TOGETHER]:
             left_out.add(nearby.run(listed[start : start + _MASKED_TOGETHER]))
         moved, decode = self._family.arrays[MOVED_KEYS], self.content.codec.unpacked
@@ -148,11 +150,10 @@ class _Runs:
                 kept = kept[np.argsort(postings[kept])]
                 keys, rows = moved[keys_in(postings[kept])], rows_in(postings[kept])
                 if (keys < 0).any():  # another processor rounded a row into a retired bucket
-                    return False
+                    raise NeedsFreshPlan
                 self._append(as_postings(keys, rows), payloads.take(kept, axis=0))
                 if state["after"] < 0:
                     runs.append(0)
                 runs[-1], state["after"] = runs[-1] + len(kept), int(ends[-1])
             state["after"] = -1
             del self._task.scratch.tables[0]
-        return True

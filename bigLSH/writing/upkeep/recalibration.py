@@ -15,10 +15,9 @@ from bigLSH.writing.upkeep.tasks import Allowance, Task
 
 
 def begin(manifest: Manifest) -> Task:
-    frozen = manifest.copy()
-    frozen.upkeep = {}
     # An older rule was checked at the switch to the new buckets, and is measured in any case.
-    return Task(owed.CALIBRATION, frozen, state={"is_checked": tables.has_older_rule(manifest)})
+    state = {"is_checked": tables.has_older_rule(manifest)}
+    return Task(owed.CALIBRATION, manifest.without_upkeep(), state=state)
 
 
 def check(draft: Draft, task: Task, view: View, allowance: Allowance, job: Job) -> Verdict:

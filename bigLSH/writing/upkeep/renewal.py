@@ -5,8 +5,6 @@ catches up with the index between its phases, and no query sees it before the sw
 global rebuilding (Overmars, 1983). A local one keeps the plan but for some buckets: rebalancing.py.
 """
 
-from typing import Any
-
 import numpy as np
 
 from bigLSH import costs
@@ -25,32 +23,33 @@ from bigLSH.writing.upkeep.journal import journaled
 from bigLSH.writing.upkeep.tasks import Allowance, Task
 
 _ORIGINS = "origins"  # each copied row's number in the index
+# The successor's stop rule: none that serves; the index's; measured while it lagged; or good.
+_UNMEASURED, _INHERITED, _BEHIND, _SOUND = "unmeasured", "inherited", "behind", "sound"
 
 
 def begin(manifest: Manifest) -> Task:
     if not owed.needs_only_rebalancing(manifest):
         return _whole(manifest)
-    successor = manifest.copy()
-    successor.upkeep = {}
-    state = {"copied": None, "is_calibrated": True, "inherits_rule": True, "lags": False}
-    return Task(owed.RENEWAL, successor, state=state)
+    state = {"copied": None, "rule": _INHERITED, "lags": False}
+    return Task(owed.RENEWAL, manifest.without_upkeep(), state=state)
 
 
 def _whole(manifest: Manifest) -> Task:
     copied = {"rows": 0, "deletions": manifest.deleted_rows}
-    state: dict[str, Any] = {
-        "copied": copied if owed.renewal_copies(manifest) else None,
-        "is_calibrated": False,
-        "inherits_rule": False,
-    }
     # Trials take half as long on one segment. So where rows are only being replaced, the successor
-    # falls behind until it is calibrated, and is checked once it has caught up.
-    state["lags"] = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
-    return Task(owed.RENEWAL, copying.emptied(manifest), state=state)
+    # falls behind until its rule is measured.
+    lags = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
+    state = {"copied": copied if owed.renewal_copies(manifest) else None, "lags": lags}
+    return Task(owed.RENEWAL, copying.emptied(manifest), state=state | {"rule": _UNMEASURED})
 
 
-def disk_bytes(task: Task, manifest: Manifest, content: segments.Content) -> int:
+def inherits_rule(task: Task) -> bool:
+    return task.state.get("rule") == _INHERITED
+
+
+def disk_bytes(draft: Draft, task: Task, job: Job) -> int:
     """About the most that it takes."""
+    manifest, content = draft.manifest, tables.content_of(draft, segments.TABLES, job)
     hashed = sum(map(size_of, manifest.tables)) + manifest.rows * content.codec.code_bytes
     kept = hashed * manifest.live_rows // manifest.rows
     copy = copying.copied_bytes(manifest) if task.state["copied"] else 0
@@ -59,87 +58,83 @@ def disk_bytes(task: Task, manifest: Manifest, content: segments.Content) -> int
 
 def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
     """Until it ends. Return whether it has switched to the successor."""
-    index, successor = draft.manifest, task.subject
-    if "filing" in task.state or "journal" in task.scratch.columns:
-        with draft.working_on(successor):
-            _next_phase(draft, task, allowance, job)
-    while True:
-        if index.plan and task.state.get("is_needless"):
-            index.plan = tables.as_even(index.plan)
-            return False
-        if not (task.state["lags"] and successor.plan and not task.state["is_calibrated"]):
-            _catch_up(draft, task, allowance, job)
-        with draft.working_on(successor):
-            if not _next_phase(draft, task, allowance, job):
-                view = View(draft.snapshot())
-                view.pin()  # which raises if a file has been lost
-                view.fields.pin()
-                break
-    index.take(successor, *STORED_ROWS, *HASHING)
+    try:
+        _complete(draft, task, allowance, job)
+    except rebalancing.Needless:
+        draft.manifest.is_uneven = False
+        return False
+    except rebalancing.NeedsFreshPlan:
+        vars(task).update(vars(_whole(draft.manifest)))
+        return go_on(draft, task, allowance, job)
+    with draft.working_on(task.subject):
+        view = View(draft.snapshot())
+        view.pin()  # which raises if a file has been lost
+        view.fields.pin()
+    draft.manifest.take(task.subject, *STORED_ROWS, *HASHING)
     return True
 
 
-def _next_phase(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
-    """Whether there was one."""
+def _complete(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
+    def run_phase() -> bool:
+        with draft.working_on(task.subject):
+            return any(phase(draft, task, allowance, job) for phase in (_on_tables, _on_rule))
+
+    if "filing" in task.state or "journal" in task.scratch.columns:
+        run_phase()  # on the rows that it began with
+    while True:
+        if not (task.state["lags"] and task.subject.plan):
+            _catch_up(draft, task, allowance, job)
+        if not run_phase():
+            return
+
+
+def _on_tables(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
+    """The next phase of the work on them, if there is one."""
     successor, state = task.subject, task.state
-    if tables.is_uneven(successor) or "carrying" in state:
-        rebalance = rebalancing.go_on if "carrying" in state else rebalancing.begin
-        if not rebalance(draft, task, allowance, job):
-            whole = _whole(successor)
-            successor.take(whole.subject)
-            task.scratch, task.state = whole.scratch, whole.state
+    if successor.is_uneven:
+        rebalancing.begin(draft, task, allowance, job)
+    elif "carrying" in state:
+        rebalancing.go_on(draft, task, allowance, job)
     elif "filing" in state:
-        filing.go_on(
-            draft, task, tables.content_of(draft, state["filing"]["role"], job), allowance, job
-        )
-    elif unfiled := segments.unfiled(successor, segments.ID_TABLE):
-        _file(draft, task, segments.ID_TABLE, unfiled, allowance, job)
+        content = tables.content_of(draft, state["filing"]["role"], job)
+        filing.go_on(draft, task, content, allowance, job)
+    elif segments.unfiled(successor, segments.ID_TABLE):
+        _file(draft, task, segments.ID_TABLE, allowance, job)
     elif successor.plan is None:
         with journaled(draft, task, allowance) as journal:
             journal.once(list)  # planning has no steps, so it waits for a slice with time left
             tables.plan_afresh(draft, job, journal)
         return successor.plan is not None  # else the rows are too few
     elif tables.has_long_tail(successor):
-        _file(
-            draft,
-            task,
-            segments.TABLES,
-            segments.unfiled(successor, segments.TABLES),
-            allowance,
-            job,
-        )
-    elif not state["is_calibrated"]:
-        state["inherits_rule"] = False
-        view = View(draft.snapshot_for_trials(task.kind))
-        if family := tables.calibrated_family(view):
-            with journaled(draft, task, allowance) as journal:
-                draft.save_model(tables.measured_rule(view, family, job, journal))
-        successor.calibrated_changes, state["is_calibrated"] = successor.changes, True
-    elif state["inherits_rule"]:
-        _check_older_rule(draft, task, allowance, job)
-    elif state["lags"] and tables.needs_calibration(successor):
-        view = View(draft.snapshot_for_trials(task.kind))
-        if tables.calibrated_family(view):
-            state["is_calibrated"] = recalibration.check(
-                draft, task, view, allowance, job
-            ).is_current
-        successor.calibrated_changes, state["lags"] = successor.changes, False
+        _file(draft, task, segments.TABLES, allowance, job)
     else:
         return False
     return True
 
 
-def _check_older_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
-    """Unless it falls short on the new buckets, it serves until the index is next calibrated."""
-    view = View(draft.snapshot_for_trials(task.kind))
-    if tables.calibrated_family(view):
+def _on_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
+    """Measure or check the stop rule, if that is due."""
+    successor, state, rule = task.subject, task.state, task.state["rule"]
+    is_due = tables.needs_calibration(successor) if rule == _BEHIND else rule != _SOUND
+    if not (is_due and successor.plan):
+        return False
+    view, after = View(draft.snapshot_for_trials(task.kind)), _BEHIND if state["lags"] else _SOUND
+    if (family := tables.calibrated_family(view)) and rule == _UNMEASURED:
+        with journaled(draft, task, allowance) as journal:
+            draft.save_model(tables.measured_rule(view, family, job, journal))
+    elif family:
         verdict = recalibration.check(draft, task, view, allowance, job)
-        task.state["is_calibrated"] = not verdict.stopgap
-    task.state["inherits_rule"] = False
+        # An inherited rule need only not fall short: it is measured soon after the switch.
+        if verdict.stopgap if rule == _INHERITED else not verdict.is_current:
+            after = _UNMEASURED
+    if rule != _INHERITED:
+        successor.calibrated_changes = successor.changes
+    state.update(rule=after, lags=False)
+    return True
 
 
-def _file(draft: Draft, task: Task, role: str, rows: range, allowance: Allowance, job: Job) -> None:
-    content = tables.content_of(draft, role, job)
+def _file(draft: Draft, task: Task, role: str, allowance: Allowance, job: Job) -> None:
+    content, rows = tables.content_of(draft, role, job), segments.unfiled(task.subject, role)
     if (cost := len(rows) * content.row_cost) <= max(allowance.left, costs.UPKEEP_UNSLICED):
         segments.extend(draft, content, job)
         allowance.left -= cost
@@ -151,7 +146,7 @@ def _file(draft: Draft, task: Task, role: str, rows: range, allowance: Allowance
 def _catch_up(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
     index, successor = draft.manifest, task.subject
     if successor.columns.get(QUERIES) != index.columns.get(QUERIES):
-        successor.columns[QUERIES], task.state["is_calibrated"] = index.columns[QUERIES], False
+        successor.columns[QUERIES], task.state["rule"] = index.columns[QUERIES], _UNMEASURED
     if task.state["copied"]:
         data = Dataset(draft.snapshot())
         _carry_deletions(draft, task, data, allowance)

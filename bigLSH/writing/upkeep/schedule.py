@@ -17,7 +17,7 @@ from bigLSH.searching.view import View
 from bigLSH.store import disk
 from bigLSH.store.draft import Draft
 from bigLSH.store.manifest import FORMAT_VERSION, UPKEEP_SCHEME, Manifest, as_plain
-from bigLSH.writing import copying, segments, tables
+from bigLSH.writing import copying, tables
 from bigLSH.writing.job import Job
 from bigLSH.writing.upkeep import filing, owed, recalibration, renewal
 from bigLSH.writing.upkeep.tasks import Allowance, Paused, Task
@@ -100,9 +100,7 @@ def _lacked_by(draft: Draft, work: Callable[[], object]) -> str | None:
 def _all_at_once(draft: Draft, job: Job) -> None:
     def rebalance() -> None:
         task = renewal.begin(draft.manifest)
-        content = tables.content_of(draft, segments.TABLES, job)
-        needed = renewal.disk_bytes(task, draft.manifest, content)
-        disk.require_space({draft.folder: needed}, _REMEDY)
+        disk.require_space({draft.folder: renewal.disk_bytes(draft, task, job)}, _REMEDY)
         renewal.go_on(draft, task, Allowance(math.inf), job)
 
     def renew() -> None:
@@ -166,7 +164,7 @@ class _Slice:
         """Trials would be cut short by a local renewal, and an urgent write has its own."""
         if task.kind != owed.CALIBRATION:
             return False
-        is_rebalancing = any(own.state.get("inherits_rule") for own in self._tasks)
+        is_rebalancing = any(map(renewal.inherits_rule, self._tasks))
         return self._is_urgent or (task.state["is_checked"] and is_rebalancing)
 
     def _calibrate_now(self) -> None:
@@ -205,12 +203,11 @@ class _Slice:
         draft.discard(files.difference(*(other.files() for other in self._tasks)))
 
     def _go_on(self, task: Task, allowance: Allowance) -> None:
-        draft, job, manifest = self._draft, self._job, self._draft.manifest
+        draft, job = self._draft, self._job
         if task.kind == owed.CALIBRATION:
             recalibration.go_on(draft, task, allowance, job, self._is_renewing)
         elif task.kind == owed.RENEWAL:
-            content = tables.content_of(draft, segments.TABLES, job)
-            self._require(task, renewal.disk_bytes(task, manifest, content))
+            self._require(task, renewal.disk_bytes(draft, task, job))
             if renewal.go_on(draft, task, allowance, job):
                 self._tasks.clear()
         else:
