@@ -105,13 +105,18 @@ def due_for_merge(
     return range(0)
 
 
-def extend(draft: Draft, content: Content, job: Job) -> None:
-    """Cover the unfiled rows, and merge the last segments with them if that is soon done."""
-    manifest, role = draft.manifest, content.role
-    rows, most = unfiled(manifest, role), math.inf  # format 1 has no upkeep to leave a merge to
+def extension(manifest: Manifest, content: Content) -> range:
+    """The unfiled rows, with those of the last segments if they are soon merged."""
+    rows, most = unfiled(manifest, content.role), math.inf  # format 1 cannot leave it to upkeep
     if manifest.version == FORMAT_VERSION:
         most = max(_MERGED_TO_NEW * len(rows), costs.UPKEEP_UNSLICED / content.row_cost)
-    if merged := due_for_merge(manifest, role, stop=rows.stop, most=most):
+    return due_for_merge(manifest, content.role, stop=rows.stop, most=most) or rows
+
+
+def extend(draft: Draft, content: Content, job: Job) -> None:
+    """Cover the unfiled rows, by a segment for their `extension` if there is room."""
+    manifest, role = draft.manifest, content.role
+    if (merged := extension(manifest, content)) != (rows := unfiled(manifest, role)):
         # Earlier writes went by these segments, so damage to them must not vanish unnoticed.
         absorbed = (own for own in _listed(manifest, role) if own.start in merged)
         integrity.check_stored(draft.folder, absorbed)

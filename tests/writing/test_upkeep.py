@@ -31,7 +31,8 @@ from bigLSH.progress import Progress
 from bigLSH.store.draft import Draft
 from bigLSH.writing import changes, segments, tables
 from bigLSH.writing.job import Job
-from bigLSH.writing.upkeep import owed, schedule
+from bigLSH.writing.upkeep import owed, renewal, schedule
+from bigLSH.writing.upkeep.tasks import Allowance, Task
 
 JOB = Job(Budget(10**9), 1, Progress())
 POINTS = np.tile(points_for("e2lsh", 2000), 8)
@@ -123,6 +124,19 @@ def test_no_small_add_hashes_more_than_its_share(built):
     assert max(hashed) <= 150 * 40 and manifest_of(index.path)["planned_rows"] >= 16_000
     assert manifest_of(index.path)["columns"]["points"]["name"] == "points-000001.zarr"
     assert index.verify()["rows"] == 20_000
+
+
+@pytest.mark.parametrize(("affordable", "sizes"), [(1200, [1500, 500]), (2100, [2000])])
+def test_a_successor_merges_as_it_catches_up_only_if_the_slice_pays(built, affordable, sizes):
+    index = built(POINTS[:1500], **FAMILIES["e2lsh"])
+    with patch.object(schedule, "after_change"):
+        index.add(POINTS[1500:])
+    with changes.changing(index.path, JOB) as draft:
+        state = {"copied": None, "rule": "sound", "lags": False}
+        task = Task(owed.RENEWAL, draft.manifest.without_upkeep(), state=state)
+        row_cost = tables.content_of(draft, segments.TABLES, JOB).row_cost
+        assert renewal.go_on(draft, task, Allowance(affordable * row_cost), JOB)
+        assert [own.stop - own.start for own in draft.manifest.tables] == sizes
 
 
 @pytest.mark.parametrize("count", [50, len(POINTS)])

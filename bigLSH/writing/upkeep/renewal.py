@@ -134,12 +134,13 @@ def _on_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
 
 
 def _file(draft: Draft, task: Task, role: str, allowance: Allowance, job: Job) -> None:
-    content, rows = tables.content_of(draft, role, job), segments.unfiled(task.subject, role)
-    if (cost := len(rows) * content.row_cost) <= max(allowance.left, costs.UPKEEP_UNSLICED):
+    content = tables.content_of(draft, role, job)
+    cost = len(segments.extension(task.subject, content)) * content.row_cost
+    if cost <= max(allowance.left, costs.UPKEEP_UNSLICED):
         segments.extend(draft, content, job)
         allowance.left -= cost
     else:
-        filing.begin(task, role, rows)
+        filing.begin(task, role, segments.unfiled(task.subject, role))
         filing.go_on(draft, task, content, allowance, job)
 
 
