@@ -34,7 +34,7 @@ NUMBERED_NAME = re.compile(
 )
 # The attributes of a manifest that say how its rows are stored, and how they are hashed.
 STORED_ROWS = "rows", "columns", "implicit_ids", "id_tables", "fields"
-_BALANCE = "sized_changes", "is_uneven", "rebalanced_changes"
+_BALANCE = "sized_changes", "is_uneven", "rebalanced_changes", "needs_fresh_plan"
 HASHING = "plan", "model", "tables", "planned_rows", "calibrated_changes", *_BALANCE
 
 
@@ -124,6 +124,7 @@ class Manifest:
     sized_changes: int = 0  # `changes` when the buckets' sizes were last looked at
     is_uneven: bool = False  # whether buckets are due to be split or merged
     rebalanced_changes: int = 0  # `changes` when that was last begun
+    needs_fresh_plan: bool = False  # whether it turned out that all the centres must be trained
     skipped_rows: int = 0
     coordinates: list[str] = field(default_factory=list)  # the first table's column names
     fields: dict[str, Field] = field(default_factory=dict)

@@ -52,16 +52,20 @@ def file_rows(draft: Draft, job: Job) -> None:
 def needs_plan(manifest: Manifest) -> bool:
     if not manifest.live_rows:
         return False
-    if manifest.plan is None or manifest.rows >= GROWTH_BEFORE_REPLAN * manifest.planned_rows:
+    is_outgrown = manifest.rows >= GROWTH_BEFORE_REPLAN * manifest.planned_rows
+    if manifest.plan is None or is_outgrown or manifest.needs_fresh_plan:
         return True
     # Format 1's stop rule cannot be measured again, so its tables make way for new ones.
     return manifest.version == 1 and "thresholds" in manifest.model and needs_calibration(manifest)
 
 
+def has_changed_much(manifest: Manifest, since: int) -> bool:
+    return manifest.changes - since > CHANGE_BEFORE_CALIBRATION * manifest.live_rows
+
+
 def needs_calibration(manifest: Manifest) -> bool:
-    changes = manifest.changes - manifest.calibrated_changes
     is_measured = manifest.plan is not None and FAMILIES[manifest.plan["family"]].is_calibrated
-    is_due = changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows or has_older_rule(manifest)
+    is_due = has_changed_much(manifest, manifest.calibrated_changes) or has_older_rule(manifest)
     return is_measured and is_due
 
 
@@ -75,8 +79,8 @@ def note_unevenness(draft: Draft) -> None:
     manifest, plan = draft.manifest, draft.manifest.plan
     if not (plan and manifest.version == FORMAT_VERSION and FAMILIES[plan["family"]].is_calibrated):
         return
-    changes = manifest.changes - max(manifest.sized_changes, manifest.planned_rows)
-    if changes > CHANGE_BEFORE_CALIBRATION * manifest.live_rows and not manifest.is_uneven:
+    sized = max(manifest.sized_changes, manifest.planned_rows)
+    if has_changed_much(manifest, sized) and not manifest.is_uneven:
         family = calibrated_family(view := View(draft.snapshot()))
         manifest.is_uneven = family is not None and family.is_uneven(view)
         manifest.sized_changes = manifest.changes

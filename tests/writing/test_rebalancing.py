@@ -1,6 +1,7 @@
 """Buckets that are split and merged where the rows have changed."""
 
 import shutil
+from math import inf
 from unittest.mock import patch
 
 import numpy as np
@@ -20,6 +21,7 @@ from bigLSH.searching.reader import Reader
 from bigLSH.writing import changes, tables
 from bigLSH.writing.job import Job
 from bigLSH.writing.upkeep import schedule
+from bigLSH.writing.upkeep.tasks import Allowance
 
 JOB = Job(Budget(10**9), 1, Progress())
 ROWS, HOT = 12_000, 1200
@@ -242,6 +244,38 @@ def test_a_stop_rule_that_falls_short_is_measured_before_the_switch(built, monke
     assert was_local(index) and not index.info()["upkeep_owed"]
 
 
+def test_a_stop_rule_that_fails_only_on_later_rows_is_measured_before_the_switch(built):
+    crowd(index := built())
+    for _ in turns_until(lambda: "renewal trials" in upkeep_of(index.path)):
+        one_slice(index, 3, 10**5)
+    with without_upkeep():
+        index.add(drawn("cosine", 1500, 8))
+
+    def doubts(_, data, *others):
+        return {"short"} if data.manifest.rows > ROWS + HOT else set()
+
+    with patch.object(spot_check, "_doubts", doubts):
+        one_slice(index)
+    assert was_local(index) and not index.info()["upkeep_owed"]
+
+
+def test_a_stopgap_is_not_left_to_a_split_that_may_prove_needless(built, monkeypatch):
+    crowd(index := built())
+    one_slice(index, 0)
+    monkeypatch.setattr(spot_check, "_doubts", lambda *_: {"short"})
+    with slices_of(0), patch.object(tables, "measured_rule", return_value={}) as measured:
+        pausing = schedule.Allowance
+        with patch.object(schedule, "Allowance", lambda n: (pausing if n < inf else Allowance)(n)):
+            index.delete(range(ROWS, ROWS + HOT))
+    assert measured.call_count == 1 and "split and merge buckets" in index.info()["upkeep_owed"]
+
+
+def test_a_large_write_trains_all_centres_if_some_will_not_do(built):
+    (index := built()).add(np.repeat(drawn("cosine", 50, 3), 100, axis=0))
+    assert manifest_of(index.path)["planned_rows"] == len(index) == sizes_of(index).sum()
+    assert not index.info()["upkeep_owed"] and not leftovers(index.path)
+
+
 @pytest.mark.parametrize("cause", ["finer centres", "most rows", "a row astray"])
 def test_all_centres_are_trained_where_some_will_not_do(built, monkeypatch, cause):
     index, hot = built(), drawn("cosine", HOT, 2, is_hot=True)
@@ -250,6 +284,8 @@ def test_all_centres_are_trained_where_some_will_not_do(built, monkeypatch, caus
     added = {"finer centres": hot[0] + 1e-4 * np.vstack([hot, hot]), "a row astray": hot}
     with without_upkeep():
         index.add(added.get(cause, np.repeat(drawn("cosine", 50, 3), 100, axis=0)))
+    one_slice(index)
+    assert "plan the tables afresh" in index.info()["upkeep_owed"] and not leftovers(index.path)
     one_slice(index)
     assert manifest_of(index.path)["planned_rows"] == len(index) == sizes_of(index).sum()
     assert not index.info()["upkeep_owed"] and not leftovers(index.path)

@@ -132,7 +132,7 @@ def test_a_successor_merges_as_it_catches_up_only_if_the_slice_pays(built, affor
     with patch.object(schedule, "after_change"):
         index.add(POINTS[1500:])
     with changes.changing(index.path, JOB) as draft:
-        state = {"copied": None, "rule": "sound", "lags": False}
+        state = {"copied": None, "rule": "sound", "tried": 0, "lags": False}
         task = Task(owed.RENEWAL, draft.manifest.without_upkeep(), state=state)
         row_cost = tables.content_of(draft, segments.TABLES, JOB).row_cost
         assert renewal.go_on(draft, task, Allowance(affordable * row_cost), JOB)

@@ -30,14 +30,14 @@ def check(draft: Draft, task: Task, view: View, allowance: Allowance, job: Job) 
     return verdict
 
 
-def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job, is_renewing: bool) -> None:
-    """While a renewal is under way a stopgap will do, since the successor has its own trials."""
+def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job, is_interim: bool) -> None:
+    """A stopgap will do in the interim before a successor that has its own trials."""
     with draft.working_on(task.subject):
         view = View(draft.snapshot_for_trials(task.kind))
     if (family := tables.calibrated_family(view)) and not task.state["is_checked"]:
         verdict = check(draft, task, view, allowance, job)
         task.state["is_checked"] = True
-        family = None if verdict.is_current or (is_renewing and verdict.stopgap) else family
+        family = None if verdict.is_current or (is_interim and verdict.stopgap) else family
     if family:
         with journaled(draft, task, allowance) as journal:
             draft.save_model(tables.measured_rule(view, family, job, journal))

@@ -28,19 +28,15 @@ _UNMEASURED, _INHERITED, _BEHIND, _SOUND = "unmeasured", "inherited", "behind", 
 
 
 def begin(manifest: Manifest) -> Task:
-    if not owed.needs_only_rebalancing(manifest):
-        return _whole(manifest)
-    state = {"copied": None, "rule": _INHERITED, "lags": False}
-    return Task(owed.RENEWAL, manifest.without_upkeep(), state=state)
-
-
-def _whole(manifest: Manifest) -> Task:
+    state = {"copied": None, "rule": _INHERITED, "tried": 0, "lags": False}
+    if owed.needs_only_rebalancing(manifest):
+        return Task(owed.RENEWAL, manifest.without_upkeep(), state=state)
     copied = {"rows": 0, "deletions": manifest.deleted_rows}
     # Trials take half as long on one segment. So where rows are only being replaced, the successor
     # falls behind until its rule is measured.
     lags = owed.is_mostly_waste(manifest) and not tables.needs_plan(manifest)
-    state = {"copied": copied if owed.renewal_copies(manifest) else None, "lags": lags}
-    return Task(owed.RENEWAL, copying.emptied(manifest), state=state | {"rule": _UNMEASURED})
+    own = {"copied": copied if owed.renewal_copies(manifest) else None, "lags": lags}
+    return Task(owed.RENEWAL, copying.emptied(manifest), state=state | own | {"rule": _UNMEASURED})
 
 
 def inherits_rule(task: Task) -> bool:
@@ -64,8 +60,8 @@ def go_on(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
         draft.manifest.is_uneven = False
         return False
     except rebalancing.NeedsFreshPlan:
-        vars(task).update(vars(_whole(draft.manifest)))
-        return go_on(draft, task, allowance, job)
+        draft.manifest.needs_fresh_plan = True
+        return False
     with draft.working_on(task.subject):
         view = View(draft.snapshot())
         view.pin()  # which raises if a file has been lost
@@ -113,23 +109,25 @@ def _on_tables(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool
 
 
 def _on_rule(draft: Draft, task: Task, allowance: Allowance, job: Job) -> bool:
-    """Measure or check the stop rule, if that is due."""
+    """Measure or check the stop rule. Later rows get one more check, as they may never end."""
     successor, state, rule = task.subject, task.state, task.state["rule"]
-    is_due = tables.needs_calibration(successor) if rule == _BEHIND else rule != _SOUND
-    if not (is_due and successor.plan):
+    is_stale = rule != _SOUND and tables.has_changed_much(successor, state["tried"])
+    if not (successor.plan and (is_stale or rule == _UNMEASURED)):
         return False
     view, after = View(draft.snapshot_for_trials(task.kind)), _BEHIND if state["lags"] else _SOUND
+    if rule == _INHERITED and not state["tried"]:
+        after = _INHERITED
     if (family := tables.calibrated_family(view)) and rule == _UNMEASURED:
         with journaled(draft, task, allowance) as journal:
             draft.save_model(tables.measured_rule(view, family, job, journal))
     elif family:
         verdict = recalibration.check(draft, task, view, allowance, job)
-        # An inherited rule need only not fall short: it is measured soon after the switch.
-        if verdict.stopgap if rule == _INHERITED else not verdict.is_current:
+        # An inherited rule need only not fall short, as it is measured after the switch.
+        if verdict.stopgap or (rule == _BEHIND and not verdict.is_current):
             after = _UNMEASURED
     if rule != _INHERITED:
         successor.calibrated_changes = successor.changes
-    state.update(rule=after, lags=False)
+    state.update(rule=after, tried=successor.changes, lags=False)
     return True
 
 

@@ -114,8 +114,9 @@ def _all_at_once(draft: Draft, job: Job) -> None:
     if not owed.needs_whole_renewal(draft.manifest):
         tables.file_rows(draft, job)
         tables.note_unevenness(draft)
-    work = rebalance if owed.needs_only_rebalancing(draft.manifest) else renew
-    lacks = _lacked_by(draft, work) if owed.needs_renewal(draft.manifest) else None
+    lacks = _lacked_by(draft, rebalance) if owed.needs_only_rebalancing(draft.manifest) else None
+    if owed.needs_whole_renewal(draft.manifest):  # as it may have turned out to
+        lacks = _lacked_by(draft, renew)
     tables.file_rows(draft, job)
     manifest = draft.manifest
     # Format 1's stop rule is measured only by a renewal.
@@ -157,8 +158,9 @@ class _Slice:
         manifest.upkeep = {"scheme": UPKEEP_SCHEME} | saved if self._tasks or self._lacks else {}
 
     @property
-    def _is_renewing(self) -> bool:
-        return any(task.kind == owed.RENEWAL for task in self._tasks)
+    def _awaits_new_rule(self) -> bool:
+        renewals = (task for task in self._tasks if task.kind == owed.RENEWAL)
+        return not all(map(renewal.inherits_rule, renewals))
 
     def _waits(self, task: Task) -> bool:
         """Trials would be cut short by a local renewal, and an urgent write has its own."""
@@ -205,7 +207,7 @@ class _Slice:
     def _go_on(self, task: Task, allowance: Allowance) -> None:
         draft, job = self._draft, self._job
         if task.kind == owed.CALIBRATION:
-            recalibration.go_on(draft, task, allowance, job, self._is_renewing)
+            recalibration.go_on(draft, task, allowance, job, self._awaits_new_rule)
         elif task.kind == owed.RENEWAL:
             self._require(task, renewal.disk_bytes(draft, task, job))
             if renewal.go_on(draft, task, allowance, job):
