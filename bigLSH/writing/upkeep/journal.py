@@ -164,7 +164,10 @@ class Journal(Steps):
                 paid, each = each, _cost(hits.stats, methods[0])
                 self._allowance.left -= (each - paid) * len(hits.stats)
                 most = min(_MOST_QUERIES, 4 * most)
-                return hits.rows, hits.distances, hits.stats.view(np.int64)
+                # Slots past a query's count hold whatever was in memory, which must not be saved.
+                is_filled = (np.arange(request.k) < hits.stats["count"][:, None]).ravel()
+                filled = [np.where(is_filled, own, 0) for own in (hits.rows, hits.distances)]
+                return [*filled, hits.stats.view(np.int64)]
 
             def pay(left: int) -> int:
                 # They may turn out dearer than the last, so no step takes all that is left.
