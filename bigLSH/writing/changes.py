@@ -140,8 +140,7 @@ def calibrate(folder: Path, queries: np.ndarray, job: Job) -> None:
         if manifest.version < FORMAT_VERSION:
             raise InvalidInput(f"{folder} has format {manifest.version}; compact it first")
         draft.append(QUERIES, queries, len(queries))
-        tables.calibrate(draft, job)
-        schedule.drop_trials(draft)
+        schedule.after_new_queries(draft, job)
         draft.commit()
 
 

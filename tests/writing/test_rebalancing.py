@@ -2,7 +2,7 @@
 
 import shutil
 from math import inf
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -274,6 +274,47 @@ def test_a_large_write_trains_all_centres_if_some_will_not_do(built):
     (index := built()).add(np.repeat(drawn("cosine", 50, 3), 100, axis=0))
     assert manifest_of(index.path)["planned_rows"] == len(index) == sizes_of(index).sum()
     assert not index.info()["upkeep_owed"] and not leftovers(index.path)
+
+
+@pytest.mark.parametrize("work", ["split", "renewal", "renewal without the disk"])
+def test_new_queries_end_a_renewal_and_join_its_trials(built, work):
+    crowd(index := built())
+    if work != "split":
+        with without_upkeep():
+            index.delete(range(5000))
+    for _ in turns_until(lambda: "renewal trials" in upkeep_of(index.path)):
+        one_slice(index, 3, 10**5)
+    is_short, rows = work == "renewal without the disk", len(index)
+    with (
+        patch.object(shutil, "disk_usage", lambda _: Mock(free=10**5 if is_short else 10**12)),
+        patch.object(tables, "measured_rule", wraps=tables.measured_rule) as measured,
+    ):
+        index.calibrate(drawn("cosine", 50, 9))
+    assert measured.call_count == 1
+    assert measured.call_args.args[0].manifest.columns["queries"].rows == 50
+    assert index.info()["upkeep_owed"] == ["reclaim deleted rows"] * is_short
+    assert index.verify()["rows"] == rows and not leftovers(index.path)
+
+
+def test_saved_trials_hold_nothing_from_unfilled_memory(built, monkeypatch):
+    stray, answering, spoiled = np.int64(0x5EC2E75EC2E7), tables.answering, []
+
+    def with_strays(*arguments):
+        def answer(queries, request, methods):
+            hits = answering(*arguments)(queries, request, methods)
+            is_spare = (np.arange(request.k) >= hits.stats["count"][:, None]).ravel()
+            hits.rows[is_spare] = hits.distances.view(np.int64)[is_spare] = stray
+            spoiled.append(is_spare.any())
+            return hits
+
+        return answer
+
+    monkeypatch.setattr(tables, "answering", with_strays)
+    crowd(index := built())
+    for _ in turns_until(lambda: sum(spoiled) >= 3):
+        one_slice(index, 10, 10**5)
+        for file in index.path.glob("journal-*/**/*"):
+            assert file.is_dir() or stray.tobytes() not in file.read_bytes()
 
 
 @pytest.mark.parametrize("cause", ["finer centres", "most rows", "a row astray"])

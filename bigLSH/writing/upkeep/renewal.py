@@ -144,8 +144,8 @@ def _file(draft: Draft, task: Task, role: str, allowance: Allowance, job: Job) -
 
 def _catch_up(draft: Draft, task: Task, allowance: Allowance, job: Job) -> None:
     index, successor = draft.manifest, task.subject
-    if successor.columns.get(QUERIES) != index.columns.get(QUERIES):
-        successor.columns[QUERIES], task.state["rule"] = index.columns[QUERIES], _UNMEASURED
+    if QUERIES in index.columns:  # no renewal outlasts a change to them
+        successor.columns[QUERIES] = index.columns[QUERIES]
     if task.state["copied"]:
         data = Dataset(draft.snapshot())
         _carry_deletions(draft, task, data, allowance)

@@ -58,11 +58,20 @@ def make_room(draft: Draft) -> None:
     draft.discard(names)
 
 
-def drop_trials(draft: Draft) -> None:
-    """Those under way would replace a stop rule that has just been measured."""
-    if tasks := (upkeep := draft.manifest.upkeep).get("tasks"):
-        others = [task for task in tasks if task["kind"] != owed.CALIBRATION]
+def after_new_queries(draft: Draft, job: Job) -> None:
+    """Measure the stop rule with them, in place of any trials that are under way.
+
+    A renewal is done at once: its trials would begin again at each call, and might never end.
+    """
+    upkeep = draft.manifest.upkeep
+    others = [task for task in upkeep.get("tasks", ()) if task["kind"] != owed.CALIBRATION]
+    if any(task["kind"] == owed.RENEWAL for task in others):
+        draft.manifest.calibrated_changes = 0  # due, even if the renewal cannot be done
+        return _all_at_once(draft, job)
+    tables.calibrate(draft, job)
+    if upkeep.get("tasks"):
         draft.manifest.upkeep = upkeep | {"tasks": others}
+    return None
 
 
 def has_journal(manifest: Manifest, kind: str) -> bool:
