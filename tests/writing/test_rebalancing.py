@@ -11,6 +11,7 @@ from store.faulty_disk import slices_of, small_buckets, small_slices, unsynced
 from store.specimens import flip, leftovers, manifest_of, stored_bytes, upkeep_of
 
 import bigLSH
+from bigLSH.errors import NotEnoughMemory
 from bigLSH.families.learned import spot_check
 from bigLSH.families.learned.family import Learned
 from bigLSH.families.learned.model import bits_of
@@ -296,6 +297,18 @@ def test_new_queries_end_a_renewal_and_join_its_trials(built, work):
     assert index.verify()["rows"] == rows and not leftovers(index.path)
 
 
+def test_new_queries_that_cannot_be_tried_amid_a_renewal_are_refused(built):
+    crowd(index := built())
+    one_slice(index, 1)
+    with (
+        patch.object(tables, "measured_rule", side_effect=NotEnoughMemory("give more memory")),
+        pytest.raises(NotEnoughMemory),
+    ):
+        index.calibrate(drawn("cosine", 50, 9))
+    assert "queries" not in manifest_of(index.path)["columns"]
+    assert index.verify()["rows"] == ROWS + HOT
+
+
 def test_saved_trials_hold_nothing_from_unfilled_memory(built, monkeypatch):
     stray, answering, spoiled = np.int64(0x5EC2E75EC2E7), tables.answering, []
 
@@ -311,10 +324,11 @@ def test_saved_trials_hold_nothing_from_unfilled_memory(built, monkeypatch):
 
     monkeypatch.setattr(tables, "answering", with_strays)
     crowd(index := built())
-    for _ in turns_until(lambda: sum(spoiled) >= 3):
-        one_slice(index, 10, 10**5)
+    for _ in range(20):
+        one_slice(index, 60, 10**5)
         for file in index.path.glob("journal-*/**/*"):
             assert file.is_dir() or stray.tobytes() not in file.read_bytes()
+    assert any(spoiled)
 
 
 @pytest.mark.parametrize("cause", ["finer centres", "most rows", "a row astray"])

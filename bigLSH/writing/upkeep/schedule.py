@@ -67,11 +67,12 @@ def after_new_queries(draft: Draft, job: Job) -> None:
     others = [task for task in upkeep.get("tasks", ()) if task["kind"] != owed.CALIBRATION]
     if any(task["kind"] == owed.RENEWAL for task in others):
         draft.manifest.calibrated_changes = 0  # due, even if the renewal cannot be done
-        return _all_at_once(draft, job)
-    tables.calibrate(draft, job)
-    if upkeep.get("tasks"):
+        _all_at_once(draft, job)
+        if not tables.needs_calibration(draft.manifest):  # else it is tried again, to raise why
+            return
+    elif upkeep.get("tasks"):
         draft.manifest.upkeep = upkeep | {"tasks": others}
-    return None
+    tables.calibrate(draft, job)
 
 
 def has_journal(manifest: Manifest, kind: str) -> bool:
